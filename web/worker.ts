@@ -1,0 +1,79 @@
+// Starts Python, installs the site's wheels, and passes messages between jird.js and jird.bridge.
+
+import type { PyodideInterface } from "pyodide";
+import type { PyBuffer } from "pyodide/ffi";
+import { replay } from "../py/jird/host/replay.js";
+import type { WorkerMessage } from "./protocol.ts";
+
+const site = (path: string) => new URL(path, import.meta.url).href;
+
+async function download(path: string): Promise<Response> {
+  // Revalidated, since a new build of the site keeps these names.
+  const response = await fetch(site(path), { cache: "no-cache" });
+  if (!response.ok) throw new Error(`${response.url} answered ${response.status}`);
+  return response;
+}
+
+async function downloadWheels() {
+  const { wheels }: { wheels: string[] } = await (await download("jird-site.json")).json();
+  return Promise.all(
+    wheels.map(async (path) => ({ path, bytes: new Uint8Array(await (await download(path)).arrayBuffer()) })),
+  );
+}
+
+async function startPyodide(): Promise<PyodideInterface> {
+  const { loadPyodide }: typeof import("pyodide") = await import(site("pyodide/pyodide.mjs"));
+  return loadPyodide({ indexURL: site("pyodide/") });
+}
+
+/** Gives the function that takes requests. */
+async function start(): Promise<(request: string) => void> {
+  const [pyodide, wheels] = await Promise.all([startPyodide(), downloadWheels()]);
+  pyodide.FS.mkdir("/wheels");
+  for (const { path, bytes } of wheels) {
+    if (path.startsWith("wheels/micropip-")) pyodide.unpackArchive(bytes, "wheel");
+    else pyodide.FS.writeFile(`/${path}`, bytes, { canOwn: true });
+  }
+  pyodide.registerJsModule("_jird_replay", { replay });
+  const connect = await pyodide.runPythonAsync(`
+    import pathlib, shutil, micropip
+    await micropip.install([f"emfs:{wheel}" for wheel in pathlib.Path("/wheels").iterdir()], deps=False)
+    shutil.rmtree("/wheels")
+
+    from jird.bridge import Bridge
+    lambda send: Bridge(send).receive
+  `);
+  // Pyodide frees the proxy of an argument when the call returns, so the bytes are copied out.
+  const receive = connect((json: string, data?: PyBuffer) => {
+    const bytes: Uint8Array | undefined = data?.toJs();
+    self.postMessage({ json, bytes } satisfies WorkerMessage, { transfer: bytes ? [bytes.buffer] : [] });
+  });
+  connect.destroy();
+  return receive;
+}
+
+/** jird.js answers this by ending the worker. A Python error's last line is its cause. */
+function die(what: string, error: unknown): void {
+  console.error(error);
+  const cause = String(error).trim().split("\n").at(-1);
+  self.postMessage({ fatal: `Python ${what} (${cause}). Load the model again.` } satisfies WorkerMessage);
+}
+
+self.addEventListener("error", (event) => {
+  event.preventDefault();
+  die("stopped", event.error ?? event.message);
+});
+self.addEventListener("unhandledrejection", ({ reason }) => {
+  // Other rejections, such as that of a fetch that was aborted, leave Python in working order.
+  if (reason?.pyodide_fatal_error) die("stopped", reason);
+});
+
+// Requests that arrive while Python starts wait here, in order.
+const early: string[] = [];
+self.onmessage = ({ data }) => early.push(data);
+start()
+  .then((receive) => {
+    self.onmessage = ({ data }) => receive(data);
+    for (const request of early.splice(0)) receive(request);
+  })
+  .catch((error) => die("could not start", error));
