@@ -1,0 +1,111 @@
+"""Chat with a model in the terminal."""
+
+import asyncio
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import aclosing, closing, suppress
+
+import jird
+from jird.cli.terminal import report, say, show_status
+
+OPTIONS = ("max_tokens", "temperature", "seed")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a Hub id, a local folder or a URL")
+    parser.add_argument("-p", "--prompt", metavar="TEXT", help="answer this and exit")
+    parser.add_argument("--system", metavar="TEXT", help="the system message")
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="the longest reply")
+    parser.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default: the model's)")
+    parser.add_argument("--seed", type=int, metavar="N", help="makes sampling repeatable")
+    parser.add_argument("--dtype", default="auto", choices=["auto", "f32", "f16", "q8", "q4"])
+    parser.add_argument("--device", default="auto", choices=["auto", "gpu", "cpu"])
+    parser.add_argument("--context", type=int, metavar="N", help="room for prompt and reply, in tokens")
+
+
+def run(arguments: Namespace) -> None:
+    # A Runner turns Ctrl-C into a cancelled task and then a KeyboardInterrupt, and keeps its loop.
+    with asyncio.Runner() as runner, closing(runner.run(_load(arguments))) as model:
+        conversation = Conversation(model, arguments)
+        if arguments.prompt is None:
+            _interact(conversation, runner)
+        else:
+            runner.run(conversation.answer(arguments.prompt))
+
+
+class Conversation:
+    def __init__(self, model: jird.Model, arguments: Namespace) -> None:
+        self.model = model
+        self.options = {name: value for name in OPTIONS if (value := getattr(arguments, name)) is not None}
+        self.opening = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
+        self.turns: list[dict[str, str]] = []
+
+    async def answer(self, prompt: str) -> None:
+        """Stream the reply to stdout and its thinking to stderr. What was shown joins the history."""
+        question = {"role": "user", "content": prompt}
+        events = self.model.events([*self.opening, *self.turns, question], **self.options)
+        text, thinking = "", False
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if thinking and event.type != "thinking":
+                        say("")
+                    thinking = event.type == "thinking"
+                    if event.type == "thinking":
+                        say(event.text, end="")
+                    elif event.type == "text":
+                        print(event.text, end="", flush=True)
+                        text += event.text
+        finally:
+            if text:
+                print(flush=True)
+                self.turns += [question, {"role": "assistant", "content": text}]
+
+
+async def _load(arguments: Namespace) -> jird.Model:
+    try:
+        model = await jird.load(
+            arguments.model,
+            dtype=arguments.dtype,
+            device=arguments.device,
+            context=arguments.context,
+            on_progress=_show_progress,
+        )
+    finally:
+        show_status("")
+    for notice in model.info.notices:
+        say(notice)
+    return model
+
+
+def _show_progress(progress: jird.Progress) -> None:
+    if progress.phase == "weights":
+        show_status(f"Loading weights: {progress.loaded / 1e6:.0f} of {progress.total / 1e6:.0f} MB")
+    else:
+        show_status("Reading the model's files" if progress.phase == "files" else "Compiling")
+
+
+def _interact(conversation: Conversation, runner: asyncio.Runner) -> None:
+    at_keyboard = sys.stdin.isatty() and sys.stdout.isatty()
+    if at_keyboard:
+        with suppress(ImportError):  # Importing it gives input() line editing. Windows has its own.
+            import readline  # noqa: F401
+        info = conversation.model.info
+        say(f"{info.family}, {info.dtype}, on {info.device_name}")
+        say("Ctrl-C stops a reply, /new starts over, Ctrl-D leaves.")
+    while True:
+        try:
+            prompt = input("> " if at_keyboard else "").strip()
+        except EOFError:
+            return
+        if prompt == "/new":
+            conversation.turns.clear()
+        elif prompt:
+            try:
+                runner.run(conversation.answer(prompt))
+            except KeyboardInterrupt:
+                say("(stopped)")
+            except jird.RequestError as error:
+                if not at_keyboard:
+                    raise
+                report(error)
