@@ -1,0 +1,70 @@
+"""Checks OpenAI-style messages, and puts them in the form that chat templates read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jird.errors import RequestError, UnsupportedError
+
+_EXAMPLE = '{"role": "user", "content": "Hello"}'
+_DEEPEST = 64
+
+# Clients and templates know the reasoning of an earlier reply by any of these names.
+_REASONING = ("reasoning_content", "thinking", "reasoning")
+
+
+def read_messages(messages: object) -> list[dict[str, Any]]:
+    if not isinstance(messages, list | tuple):
+        raise RequestError(f"messages must be a list such as [{_EXAMPLE}], not {type(messages).__name__}.")
+    if not messages:
+        raise RequestError(f"messages is empty. Give at least one, such as {_EXAMPLE}.")
+    return [_read_message(f"messages[{index}]", message) for index, message in enumerate(messages)]
+
+
+def _read_message(name: str, given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise RequestError(f"{name} must be a dict such as {_EXAMPLE}, not {type(given).__name__}.")
+    # Templates cope with a missing key, but print a null as "None".
+    message = {key: value for key, value in given.items() if value is not None}
+    if not isinstance(message.get("role"), str) or not message["role"]:
+        raise RequestError(f'{name} needs a "role", such as "system", "user" or "assistant".')
+    if "content" in message:
+        message["content"] = _read_content(f'{name}["content"]', message["content"])
+    elif not message.get("tool_calls"):
+        raise RequestError(f'{name} needs a "content", as in {_EXAMPLE}.')
+    if reasoning := [message[key] for key in _REASONING if key in message]:
+        message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
+    return dict(plain(name, message))
+
+
+def _read_content(name: str, content: object) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list | tuple):
+        raise RequestError(f"{name} must be a string or a list of parts, not {type(content).__name__}.")
+    return "".join(_read_part(f"{name}[{index}]", part) for index, part in enumerate(content))
+
+
+def _read_part(name: str, part: object) -> str:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": str(kind)} if kind != "text":
+            raise UnsupportedError(f"{name} is a part of type {kind!r}. Jird takes only text parts.")
+    raise RequestError(f'{name} must be a part such as {{"type": "text", "text": "Hello"}}.')
+
+
+def plain(name: str, value: object, depth: int = 0) -> Any:
+    """A copy in JSON's types. A template could call the methods of any other object."""
+    if depth > _DEEPEST:
+        raise RequestError(f"{name} is nested more than {_DEEPEST} deep, or holds itself.")
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # the value of an enum, not its name
+    if isinstance(value, Mapping):
+        return {plain(name, key, depth + 1): plain(name, item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(name, item, depth + 1) for item in value]
+    if isinstance(value, tuple):
+        return tuple(plain(name, item, depth + 1) for item in value)
+    raise RequestError(f"{name} holds a {type(value).__name__}. Use strings, numbers, lists and dicts.")
