@@ -77,15 +77,14 @@ class Budget:
         match operation, subject, arguments:
             case "**", int(), [int(exponent)] if (abs(subject).bit_length() - 1) * exponent > MAX_BITS:
                 raise exceeded(f"built a number of more than {MAX_BITS} bits")
-            case ("*", str() | bytes() | list() | tuple() as items, [int(count)]) | (
-                "*",
-                int(count),
-                [str() | bytes() | list() | tuple() as items],
-            ):
-                self.allow(size_of(items) * count)
-            case "replace", _, [old, new, *_]:
-                text, old = (subject, old) if isinstance(subject, bytes) else (str(subject), str(old))
-                self.allow(text.count(old) * size_of(new))
+            case "*", str() | bytes() | list() | tuple(), [int(count)]:
+                self.allow(size_of(subject) * count)
+            case "*", int(), [str() | bytes() | list() | tuple() as items]:
+                self.allow(size_of(items) * subject)
+            case "replace", bytes(), [old, new, *_]:
+                self.allow(subject.count(old) * size_of(new))
+            case "replace", _, [old, new, *_]:  # the filter turns anything into a string first
+                self.allow(str(subject).count(str(old)) * size_of(new))
             case "join", _, [separator, *_]:
                 self.allow(len(subject) * size_of(separator) + size_of(subject))
             case "indent", _, _:
@@ -124,4 +123,5 @@ def size_of(value: object) -> int:
 
 
 def _widest(arguments: Sequence[object]) -> int:
+    """The most that any argument could ask to insert: a width, or its own length."""
     return max(abs(leaf) if isinstance(leaf, int) else size_of(leaf) for leaf in _leaves(list(arguments)))

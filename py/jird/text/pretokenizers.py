@@ -7,7 +7,7 @@ from itertools import pairwise
 from jird.text import unicode
 from jird.text.alphabets import to_byte_level
 from jird.text.patterns import read_pattern, translate
-from jird.text.spec import Spec, build, flatten
+from jird.text.spec import Spec, build, flatten, unsupported
 
 # Takes a piece of text, and whether that piece opens the whole input.
 PreTokenizer = Callable[[str, bool], list[str]]
@@ -24,12 +24,16 @@ _GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+
 
 
 def read_pre_tokenizer(settings: object) -> PreTokenizer:
-    steps = [build("pre-tokenizer", step, _BUILDERS) for step in flatten(settings, "pretokenizers")]
+    stages = flatten(settings, "pretokenizers")
+    steps = [build("pre-tokenizer", stage, _BUILDERS) for stage in stages]
+    # "first" means at offset 0 of the input, and words do not carry their offsets from step to step.
+    if any(isinstance(stage, dict) and stage.get("prepend_scheme") == "first" for stage in stages[1:]):
+        raise unsupported("a Metaspace with prepend_scheme='first' after another pre-tokenizer")
 
     def pre_tokenize(text: str, first: bool) -> list[str]:
         words = [text] if text else []
         for step in steps:
-            words = [word for i, piece in enumerate(words) for word in step(piece, first and i == 0) if word]
+            words = [word for piece in words for word in step(piece, first) if word]
         return words
 
     return pre_tokenize

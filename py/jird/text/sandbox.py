@@ -6,11 +6,12 @@ from datetime import datetime
 from functools import wraps
 from typing import Any, NoReturn
 
-from jinja2 import TemplateSyntaxError, nodes
+from jinja2 import nodes
+from jinja2.exceptions import SecurityError, TemplateSyntaxError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
@@ -59,7 +60,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
         self.budget = budget = Budget()
         self._depth = 0
-        self.concat = budget.join  # type: ignore[method-assign, assignment]
+        self.concat = budget.join  # type: ignore[method-assign]
         del self.globals["lipsum"]
         self.globals.update(namespace=_Namespace, raise_exception=_refuse, strftime_now=self._strftime_now)
         self.filters["tojson"] = self._to_json
@@ -70,7 +71,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.budget.foresee(operator, left, [right])
         return self.budget.check(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps `str.format`
         name, subject = getattr(method, "__name__", ""), getattr(method, "__self__", None)
         # Jinja adds keywords of its own, which hold the variables of the enclosing loop or block.
