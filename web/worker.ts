@@ -22,6 +22,13 @@ async function downloadWheels() {
 }
 
 async function startPyodide(): Promise<PyodideInterface> {
+  // When its WebAssembly cannot be fetched or compiled, Pyodide logs a warning and waits for ever.
+  const instantiate = WebAssembly.instantiateStreaming;
+  WebAssembly.instantiateStreaming = (...given) => {
+    const instance = instantiate(...given);
+    instance.catch((error) => die(`${site("pyodide/pyodide.asm.wasm")}: ${error}`));
+    return instance;
+  };
   const { loadPyodide }: typeof import("pyodide") = await import(site("pyodide/pyodide.mjs"));
   return loadPyodide({ indexURL: site("pyodide/") });
 }
@@ -52,20 +59,25 @@ async function start(): Promise<(request: string) => void> {
   return receive;
 }
 
+let started = false;
+
 /** jird.js answers this by ending the worker. A Python error's last line is its cause. */
-function die(what: string, error: unknown): void {
+function die(error: unknown): void {
   console.error(error);
   const cause = String(error).trim().split("\n").at(-1);
-  self.postMessage({ fatal: `Python ${what} (${cause}). Load the model again.` } satisfies WorkerMessage);
+  const fatal = `Python ${started ? "stopped" : "could not start"} (${cause}). Load the model again.`;
+  self.postMessage({ fatal } satisfies WorkerMessage);
 }
 
 self.addEventListener("error", (event) => {
   event.preventDefault();
-  die("stopped", event.error ?? event.message);
+  die(event.error ?? event.message);
 });
-self.addEventListener("unhandledrejection", ({ reason }) => {
-  // Other rejections, such as that of a fetch that was aborted, leave Python in working order.
-  if (reason?.pyodide_fatal_error) die("stopped", reason);
+self.addEventListener("unhandledrejection", (event) => {
+  // Once Python runs, most rejections leave it in working order: that of an aborted fetch, for one.
+  if (started && !event.reason?.pyodide_fatal_error) return;
+  event.preventDefault();
+  die(event.reason);
 });
 
 // Requests that arrive while Python starts wait here, in order.
@@ -73,7 +85,8 @@ const early: string[] = [];
 self.onmessage = ({ data }) => early.push(data);
 start()
   .then((receive) => {
+    started = true;
     self.onmessage = ({ data }) => receive(data);
     for (const request of early.splice(0)) receive(request);
   })
-  .catch((error) => die("could not start", error));
+  .catch(die);
