@@ -182,7 +182,7 @@ def test_a_template_can_refuse():
         render("{{ raise_exception('Roles must alternate') }}")
 
 
-@pytest.mark.parametrize("source", ["{% if %}", "{{ 1 | novel }}", "{% break %}", "{{" + "(" * 5000 + "}}"])
+@pytest.mark.parametrize("source", ["{% if %}", "{{ 1 | novel }}", "{% break %}", "{{" + "(" * 500 + "}}"])
 def test_damaged_templates(source):
     with pytest.raises(CheckpointError, match="damaged"):
         render(source)
@@ -191,6 +191,10 @@ def test_damaged_templates(source):
 def repeat(start, step):
     loop = "{% set n = namespace(v=START) %}{% for _ in range(99) %}{% set n.v = STEP %}{% endfor %}"
     return loop.replace("START", start).replace("STEP", step)
+
+
+def test_a_chain_of_lazy_filters_takes_no_stack():
+    assert render(repeat("[1]", "n.v" + " | map('int')" * 30) + "{{ n.v | list }}") == "[1]"
 
 
 BIG = "{% set big = 'a' * 100000 %}"
@@ -205,6 +209,8 @@ BIG = "{% set big = 'a' * 100000 %}"
         "{% for a in [1] recursive %}{{ loop([1]) }}{% endfor %}",
         *(repeat("'ab'", step) for step in ["n.v + n.v", "n.v ~ n.v", "[n.v, n.v]", "dict(a=n.v, b=n.v)"]),
         repeat("3", "n.v * n.v"),
+        repeat("1", "[n.v]"),
+        repeat("1", "{'a': n.v, 'b': n.v}.values()"),
         BIG + "{% for _ in range(99999) %}{{ big }}{% endfor %}",
         BIG + "{% set all %}{% for _ in range(99999) %}{{ big[1:] }}{% endfor %}{% endset %}",
         *(
@@ -219,6 +225,7 @@ BIG = "{% set big = 'a' * 100000 %}"
             ]
         ),
         "a" * 300_000,
+        "{{ 1" + " + 1" * 5000 + " }}",
     ],
     ids=lambda source: source[-60:],
 )

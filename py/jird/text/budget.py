@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Sequence, ValuesView
 from typing import Any, TypeVar
 
 from jird.errors import CheckpointError
@@ -13,7 +13,11 @@ MAX_SECONDS = 3
 MAX_SIZE = 4_000_000  # characters and items in one value, the prompt included
 MAX_TOTAL = 64_000_000  # the same, over all the values built
 MAX_DEPTH = 40  # nested calls: a browser's stack can run out before Python's limit is reached
+MAX_NESTING = 80  # of lists and dicts, for the same reason
 MAX_BITS = 1024  # of an integer: arithmetic on huge ones cannot be interrupted
+
+_CONTAINERS = (list, tuple, set, KeysView, ValuesView, ItemsView)
+_SIZED = (str, bytes, dict, *_CONTAINERS)
 
 # Filters and methods that insert as much as an argument says: once, or at any character or item.
 _PAD_ONCE = {"batch", "center", "ljust", "rjust", "round", "slice", "to_bytes", "zfill"}
@@ -40,9 +44,14 @@ class Budget:
             raise exceeded(f"ran for more than {MAX_SECONDS} seconds")
 
     def loop(self, items: Iterable[T]) -> Iterator[T]:
-        for item in items:
-            self.tick()
+        for index, item in enumerate(items):
+            if index % 16 == 0:  # in a browser, reading the clock is a call into JavaScript
+                self.tick()
             yield item
+
+    def settle(self, value: Any) -> Any:
+        """Run a lazy sequence now. A long chain of them would overflow a browser's stack, fatally."""
+        return iter(self.check(list(self.loop(value)))) if isinstance(value, Iterator) else value
 
     def allow(self, size: int) -> None:
         if size > MAX_SIZE:
@@ -103,20 +112,28 @@ class Budget:
 
 def _leaves(value: object) -> Iterator[object]:
     """A value and everything in it. What it holds twice comes twice, as it would in print."""
-    pending = [value]
-    while pending:
-        yield (value := pending.pop())
-        if isinstance(value, dict):
-            pending += [*value, *value.values()]
-        elif isinstance(value, list | tuple):
-            pending += value
+    level = [value]
+    for _ in range(MAX_NESTING):
+        below: list[object] = []
+        for item in level:
+            yield item
+            if isinstance(item, dict):
+                below += [*item, *item.values()]
+            elif isinstance(item, _CONTAINERS):
+                below += item
+        if not below:
+            return
+        level = below
+    raise exceeded(f"built a value nested more than {MAX_NESTING} deep")
 
 
 def size_of(value: object) -> int:
     """Characters and items, counted no further than the limit."""
+    if isinstance(value, str):
+        return len(value)
     size = 0
     for leaf in _leaves(value):
-        size += max(len(leaf), 1) if isinstance(leaf, str | bytes) else 8
+        size += len(leaf) + 1 if isinstance(leaf, _SIZED) else 8
         if size > MAX_SIZE:
             break
     return size

@@ -1,7 +1,7 @@
 """Jinja's immutable sandbox, set up as `transformers` sets it up, and held to a budget."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import wraps
 from typing import Any, NoReturn
@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from jinja2 import nodes
 from jinja2.exceptions import SecurityError, TemplateSyntaxError
 from jinja2.ext import Extension, loopcontrols
+from jinja2.lexer import TOKEN_BLOCK_BEGIN, TOKEN_VARIABLE_BEGIN, Token, TokenStream
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -18,7 +19,8 @@ from jinja2.visitor import NodeTransformer
 from jird.errors import CheckpointError, JirdError, RequestError
 from jird.text.budget import MAX_DEPTH, MAX_SIZE, Budget, exceeded, size_of
 
-MAX_SOURCE = 200_000
+MAX_SOURCE = 200_000  # characters
+MAX_TAG = 600  # tokens: Pyodide overflows its stack, fatally, in freeing a very deep syntax tree
 
 
 def compile_template(source: str) -> Callable[[dict[str, Any]], str]:
@@ -57,7 +59,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def __init__(self) -> None:
-        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, _ShortTags, loopcontrols]
+        )
         self.budget = budget = Budget()
         self._depth = 0
         self.concat = budget.join  # type: ignore[method-assign]
@@ -65,7 +69,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(namespace=_Namespace, raise_exception=_refuse, strftime_now=self._strftime_now)
         self.filters["tojson"] = self._to_json
         self.filters = {name: self._metered(name, function) for name, function in self.filters.items()}
-        self.filters.update(_loop=budget.loop, _check=budget.check, _charge=budget.charge)
+        self.filters["_loop"] = lambda items: budget.loop(budget.settle(items))
+        self.filters.update(_check=budget.check, _charge=budget.charge)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         self.budget.foresee(operator, left, [right])
@@ -95,7 +100,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         def metered(*args: Any, **kwargs: Any) -> Any:
             subject, arguments = list(args[at]) if name == "join" else args[at], args[at + 1 :]
             self.budget.foresee(name, subject, [*arguments, *kwargs.values()])
-            return self.budget.check(function(*args[:at], subject, *arguments, **kwargs))
+            return self.budget.check(self.budget.settle(function(*args[:at], subject, *arguments, **kwargs)))
 
         return metered
 
@@ -151,6 +156,16 @@ class _Generation(Extension):
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+class _ShortTags(Extension):
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        length = 0
+        for token in stream:
+            length = 0 if token.type in (TOKEN_BLOCK_BEGIN, TOKEN_VARIABLE_BEGIN) else length + 1
+            if length > MAX_TAG:
+                raise exceeded(f"has a tag of more than {MAX_TAG} tokens, at line {token.lineno}")
+            yield token
 
 
 class _Namespace(Namespace):
