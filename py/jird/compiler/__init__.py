@@ -1,0 +1,21 @@
+"""From a graph to a program: fusion, lowering to WGSL, and the memory plan."""
+
+from jird.compiler.backend import Backend, GpuBackend, NumPyBackend, Program
+from jird.compiler.banks import Bank, Shard
+from jird.compiler.kernel import Dispatch, Scratch, dispatch
+from jird.compiler.lowering import lower
+from jird.compiler.tuning import Tuning
+
+__all__ = [
+    "Backend",
+    "Bank",
+    "Dispatch",
+    "GpuBackend",
+    "NumPyBackend",
+    "Program",
+    "Scratch",
+    "Shard",
+    "Tuning",
+    "dispatch",
+    "lower",
+]

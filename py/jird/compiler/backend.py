@@ -1,0 +1,119 @@
+"""The two ways to run a graph: by its NumPy meaning, or as a program of WGSL dispatches."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from jird.errors import DeviceError
+from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
+from jird.host import Command, Gpu
+from jird.compiler.kernel import Dispatch, Kernel, Memory
+from jird.compiler.lowering import home, lower
+from jird.compiler.tuning import Tuning
+
+Program = Callable[[int], None]
+"""Queues a graph to run a number of times."""
+
+
+class Backend(Protocol):
+    """Writes, runs and reads take effect in the order of the calls."""
+
+    tuning: Tuning
+
+    async def compile(self, outputs: Sequence[Tensor]) -> Program: ...
+
+    def write(self, slot: Slot, values: Array) -> None:
+        """Fills the start of a slot."""
+
+    def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
+        """Elements of a slot, or of an output as its last run left it."""
+
+    async def check(self) -> None:
+        """Raises what went wrong on the device, if anything did."""
+
+    def close(self) -> None: ...
+
+
+class NumPyBackend:
+    def __init__(self) -> None:
+        self.tuning = Tuning(chunk=64)
+        self.memory: dict[Tensor, Array] = {}
+
+    def array(self, tensor: Tensor) -> Array:
+        if tensor not in self.memory:
+            self.memory[tensor] = np.zeros(tensor.shape, tensor.dtype)
+        return self.memory[tensor]
+
+    async def compile(self, outputs: Sequence[Tensor]) -> Program:
+        for node in in_order(outputs):
+            if isinstance(node, Slot):
+                self.array(node)
+
+        def run(times: int) -> None:
+            with np.errstate(all="ignore"):  # as on a GPU, an overflow shows in the result
+                for _ in range(times):
+                    self.memory.update(zip(outputs, evaluate(outputs, self.memory), strict=True))
+
+        return run
+
+    def write(self, slot: Slot, values: Array) -> None:
+        self.array(slot).reshape(-1)[: values.size] = values.reshape(-1)
+
+    def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
+        values = self.memory[tensor].reshape(-1)[start : start + count].copy()
+        return asyncio.ensure_future(asyncio.sleep(0, values))  # a turn of the loop lets an abort in
+
+    async def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self.memory.clear()
+
+
+class GpuBackend:
+    def __init__(self, gpu: Gpu, tuning: Tuning | None = None) -> None:
+        self.gpu = gpu
+        self.tuning = tuning or Tuning.of(gpu.adapter)
+        self.buffers: dict[Memory, Any] = {}
+        self.pipelines: dict[Kernel, Any] = {}
+
+    def buffer(self, memory: Memory) -> Any:
+        if memory not in self.buffers:
+            if memory.nbytes > self.gpu.adapter.binding_bytes:
+                raise DeviceError(
+                    f"The model needs a buffer of {memory.nbytes:,} bytes, and this GPU binds at most "
+                    f"{self.gpu.adapter.binding_bytes:,}. Ask for a shorter context."
+                )
+            self.buffers[memory] = self.gpu.buffer(-(-memory.nbytes // 16) * 16)
+            if isinstance(memory, Constant):
+                self.gpu.write(self.buffers[memory], memory.value.tobytes())
+        return self.buffers[memory]
+
+    async def compile(self, outputs: Sequence[Tensor]) -> Program:
+        return await self.link(lower(outputs, self.tuning))
+
+    async def link(self, dispatches: Sequence[Dispatch]) -> Program:
+        """Builds the pipelines, buffers and bind groups that the dispatches need."""
+        kernels = [kernel for kernel in dict.fromkeys(d.kernel for d in dispatches) if kernel not in self.pipelines]
+        building = (self.gpu.pipeline(k.name, k.source(), [b.writable for b in k.bindings]) for k in kernels)
+        self.pipelines.update(zip(kernels, await asyncio.gather(*building), strict=True))
+        return self.gpu.program(
+            [Command(self.pipelines[d.kernel], [self.buffer(m) for m in d.memories], d.grid) for d in dispatches]
+        )
+
+    def write(self, slot: Slot, values: Array) -> None:
+        self.gpu.write(self.buffer(slot), values.astype(slot.dtype).tobytes())
+
+    def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
+        size = tensor.dtype.itemsize
+        return self.gpu.read(self.buffer(home(tensor)), start * size, count * size, tensor.dtype)
+
+    async def check(self) -> None:
+        await self.gpu.check()
+
+    def close(self) -> None:
+        self.gpu.close()
+        self.buffers.clear()
+        self.pipelines.clear()

@@ -1,0 +1,116 @@
+"""Kernels and their WGSL. A kernel is a file in wgsl/, its constants, and the layout of what it binds."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from jird.graph import Tensor
+from jird.compiler.banks import Shard
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """Memory that passes values from one dispatch to a later one."""
+
+    nbytes: int
+
+
+Memory = Tensor | Shard | Scratch
+
+
+class View(NamedTuple):
+    """Columns [offset, offset + width) of the rows in some memory.
+
+    A kernel addresses a row in stretches of `span`, such as heads; by default one stretch is all of it.
+    """
+
+    memory: Memory
+    width: int
+    stride: int
+    offset: int = 0
+    half: bool = False
+    span: int = 0
+    scalar: bool = False  # threads write single values, which is a race within a vector
+
+
+class Access(NamedTuple):
+    """A view as a kernel sees it: wgsl/parts/bindings.wgsl turns it into functions."""
+
+    name: str
+    binding: int
+    stride: int
+    offset: int
+    span: int
+
+
+class Binding(NamedTuple):
+    name: str  # empty when the kernel reaches it through views
+    writable: bool
+    half: bool
+    quads: bool  # every view of it can load four values at once
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Everything that decides a shader's text. Layers of one shape share their kernels."""
+
+    name: str
+    constants: tuple[tuple[str, Hashable], ...]
+    bindings: tuple[Binding, ...]
+    accesses: tuple[Access, ...]
+
+    def source(self) -> str:
+        template = _templates().get_template(f"{self.name}.wgsl")
+        bind = {
+            binding.name: f"@group(0) @binding({index}) var<storage, read{'_write' * binding.writable}>"
+            for index, binding in enumerate(self.bindings)
+        }
+        return template.render(dict(self.constants), bind=bind, bindings=self.bindings, accesses=self.accesses)
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    kernel: Kernel
+    memories: tuple[Memory, ...]
+    grid: tuple[int, int, int]
+
+
+def dispatch(
+    name: str,
+    grid: tuple[int, int, int],
+    operands: Mapping[str, View | Memory | None],
+    writes: Collection[str],
+    **constants: Hashable,
+) -> Dispatch:
+    """A kernel reaches a view through generated functions, and declares a bare memory itself."""
+    bound: dict[Memory, Binding] = {}
+    accesses = []
+    for label, operand in operands.items():
+        if isinstance(operand, View):
+            span = operand.span or operand.width
+            quads = not operand.scalar and (operand.stride | operand.offset | span) % 4 == 0
+            if operand.memory in bound:
+                quads &= bound[operand.memory].quads
+            bound[operand.memory] = Binding("", label in writes, operand.half, quads)
+            accesses.append(Access(label, list(bound).index(operand.memory), operand.stride, operand.offset, span))
+        elif operand is not None:
+            bound[operand] = Binding(label, label in writes, False, False)
+    kernel = Kernel(name, tuple(constants.items()), tuple(bound.values()), tuple(accesses))
+    return Dispatch(kernel, tuple(bound), grid)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    package = Path(__file__).parents[1]
+    return jinja2.Environment(
+        # The wheel carries wgsl/ inside the package; a checkout has it at the top.
+        loader=jinja2.FileSystemLoader([package / "wgsl", package.parents[1] / "wgsl"]),
+        line_statement_prefix="#",
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )

@@ -1,0 +1,27 @@
+"""Runs a graph by the NumPy meanings of its ops."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from jird.graph.tensor import Array, Constant, Tensor, in_order
+
+
+def evaluate(outputs: Sequence[Tensor], memory: Mapping[Tensor, Array]) -> list[Array]:
+    """`memory` holds the weights and the slots. Ops that keep state change their slots in place."""
+    nodes = in_order(outputs)
+    readers = Counter([*outputs, *(source for node in nodes for source in node.inputs)])
+    values: dict[Tensor, Array] = {}
+    for node in nodes:
+        if node.inputs:
+            values[node] = node.compute(*(values[source] for source in node.inputs))
+        elif isinstance(node, Constant):
+            values[node] = node.value
+        elif node.cursor:  # spend nothing on the tokens past the longest sequence
+            values[node] = memory[node][:, : memory[node.cursor][:, 1].max()]
+        else:
+            values[node] = memory[node]
+        for source in node.inputs:
+            readers[source] -= 1
+            if not readers[source]:
+                del values[source]
+    return [values[output] for output in outputs]

@@ -1,0 +1,116 @@
+"""WebGPU through js-ffi."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from importlib import import_module, resources
+from typing import Any
+from urllib.parse import quote
+
+import js
+from pyodide.code import run_js
+from pyodide.ffi import JsException
+
+from jird.errors import DeviceError
+from jird.host.browser.ffi import plain
+from jird.host.files import Bytes
+from jird.host.gpu import LARGEST_BINDING, MAP_READ, Adapter, Command, Gpu, group_entries, layout_entries
+
+SCOPES = ("validation", "internal", "out-of-memory")  # the last is popped first, and explains the others
+
+
+async def open_gpu(portable: bool = False) -> Gpu | None:
+    """None without an adapter. A portable device has default limits and no optional feature."""
+    gpu = getattr(js.navigator, "gpu", None)
+    adapter = gpu and await gpu.requestAdapter(plain({"powerPreference": "high-performance"}))
+    if not adapter:
+        return None
+    sizes = ("maxBufferSize", "maxStorageBufferBindingSize")
+    limits = {} if portable else {name: min(getattr(adapter.limits, name), LARGEST_BINDING) for name in sizes}
+    try:
+        device = await adapter.requestDevice(plain({"requiredLimits": limits}))
+    except JsException as error:
+        raise DeviceError(f"The browser would not open the GPU ({error.message}). Reload the page.") from error
+    info = adapter.info
+    name = " ".join(filter(None, [info.vendor, info.architecture, info.description])) or "WebGPU"
+    software = bool(getattr(info, "isFallbackAdapter", False))
+    binding_bytes = min(getattr(device.limits, size) for size in sizes)
+    return BrowserGpu(device, Adapter(name, software, binding_bytes), await _replay())
+
+
+async def _replay() -> Any:
+    """Jird's worker registers replay.js, to need no eval. Any other page evaluates the wheel's copy."""
+    try:
+        return import_module("_jird_replay").replay
+    except ImportError:
+        source = resources.files("jird.host").joinpath("replay.js").read_text()
+        return (await run_js(f'import("data:text/javascript,{quote(source)}")')).replay
+
+
+class BrowserGpu(Gpu):
+    def __init__(self, device: Any, adapter: Adapter, replay: Any) -> None:
+        super().__init__(adapter)
+        self.device, self.queue, self.replay = device, device.queue, replay
+        self.failure: str | None = None
+        self._open_scopes()
+
+    def _open_scopes(self) -> None:
+        # WebGPU reports no failure outside an error scope, so some are always open.
+        for scope in SCOPES:
+            self.device.pushErrorScope(scope)
+
+    def write(self, buffer: Any, data: Bytes) -> None:
+        source: Any = plain(memoryview(data)).buffer if isinstance(data, bytes) else data
+        if spare := -source.byteLength % 4:
+            source = source.transfer(source.byteLength + spare)
+        self.queue.writeBuffer(buffer, 0, source)
+
+    async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
+        layout = self.device.createBindGroupLayout(plain({"entries": layout_entries(writable)}))
+        descriptor = {
+            "label": label,
+            "layout": self.device.createPipelineLayout(plain({"bindGroupLayouts": [layout]})),
+            "compute": {"module": self.device.createShaderModule(plain({"label": label, "code": source}))},
+        }
+        try:
+            return layout, await self.device.createComputePipelineAsync(plain(descriptor))
+        except JsException as error:
+            await self.check()  # the shader's own error says more
+            raise DeviceError(f"The GPU could not compile the {label} kernel: {error.message}") from error
+
+    def program(self, commands: Sequence[Command]) -> Callable[[int], None]:
+        def bind(layout: Any, buffers: Sequence[Any]) -> Any:
+            return self.device.createBindGroup(plain({"layout": layout, "entries": group_entries(buffers)}))
+
+        steps = plain([(pipeline, bind(layout, buffers), *grid) for (layout, pipeline), buffers, grid in commands])
+        return lambda times: self.replay(self.device, steps, times)
+
+    async def check(self) -> None:
+        popped = js.Promise.all(plain([self.device.popErrorScope() for _ in SCOPES]))
+        self._open_scopes()
+        for error in await popped:
+            if error and not self.failure:
+                self.failure = f"The GPU failed: {error.message}"
+                if error.constructor.name == "GPUOutOfMemoryError":
+                    self.failure = "The GPU is out of memory. Use a smaller model, dtype or context."
+        # `lost` wins the race only if it has settled already.
+        if lost := await js.Promise.race(plain([self.device.lost, None])):
+            self.failure = self.failure or f"The GPU was lost ({lost.message}). Load the model again."
+        if self.failure:
+            raise DeviceError(self.failure)
+
+    def close(self) -> None:
+        self.device.destroy()
+
+    def _create_buffer(self, size: int, usage: int) -> Any:
+        return self.device.createBuffer(plain({"size": size, "usage": usage}))
+
+    def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]:
+        encoder = self.device.createCommandEncoder()
+        encoder.copyBufferToBuffer(buffer, offset, staging, 0, size)
+        self.queue.submit(plain([encoder.finish()]))
+        mapped: Awaitable[object] = staging.mapAsync(MAP_READ)
+        return mapped
+
+    def _unmap(self, staging: Any, size: int) -> bytes:
+        data: bytes = staging.getMappedRange(0, size).to_bytes()
+        staging.unmap()
+        return data

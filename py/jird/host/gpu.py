@@ -1,0 +1,114 @@
+"""The little of WebGPU that Jird uses, in the terms that both hosts share."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from jird.errors import DeviceError
+from jird.host.files import Bytes
+
+MAP_READ, COPY_SRC, COPY_DST, STORAGE = 0x1, 0x4, 0x8, 0x80
+COMPUTE_STAGE = 0x4
+LARGEST_BINDING = 1 << 30  # larger ones gain nothing, and some drivers mishandle them
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    software: bool
+    binding_bytes: int
+
+
+class Command(NamedTuple):
+    pipeline: Any
+    buffers: Sequence[Any]
+    grid: tuple[int, int, int]
+
+
+class Gpu(ABC):
+    """One device and its queue. Closing it frees everything that was made on it."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+        self.allocated = 0  # bytes
+        # Read-back buffers are kept for reuse: Safari crashes when buffers are made and dropped in a loop.
+        self._idle: dict[int, list[Any]] = defaultdict(list)
+
+    def buffer(self, size: int, usage: int = STORAGE | COPY_SRC | COPY_DST) -> Any:
+        self.allocated += size
+        return self._create_buffer(size, usage)
+
+    def free(self, buffer: Any) -> None:
+        self.allocated -= buffer.size
+        buffer.destroy()
+
+    def read(self, buffer: Any, offset: int, size: int, dtype: DTypeLike) -> "asyncio.Future[NDArray[Any]]":
+        """Queues the copy at once, so the result is the buffer as it stands after the work queued so far."""
+        capacity = max(1 << (size - 1).bit_length(), 256)
+        idle = self._idle[capacity]
+        staging = idle.pop() if idle else self.buffer(capacity, MAP_READ | COPY_DST)
+        mapped = self._copy_and_map(buffer, offset, staging, size)
+
+        async def collect() -> NDArray[Any]:
+            try:
+                await mapped
+            except asyncio.CancelledError:
+                self.free(staging)
+                raise
+            except Exception as error:
+                await self.check()
+                raise DeviceError(f"Reading from the GPU failed ({error}). Load the model again.") from error
+            data = self._unmap(staging, size)
+            idle.append(staging)
+            return np.frombuffer(data, dtype)
+
+        result = asyncio.ensure_future(collect())
+        # Steps that ran past a stop are never awaited, and their failure is nobody's to report.
+        result.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return result
+
+    @abstractmethod
+    def write(self, buffer: Any, data: Bytes) -> None:
+        """Fills the start of a buffer."""
+
+    @abstractmethod
+    async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
+        """Compiles a kernel that binds one storage buffer for each item of `writable`."""
+
+    @abstractmethod
+    def program(self, commands: Sequence[Command]) -> Callable[[int], None]:
+        """A function that submits the commands some number of times, in one compute pass."""
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raises DeviceError if an allocation or a command has failed, or the device is lost."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _create_buffer(self, size: int, usage: int) -> Any: ...
+
+    @abstractmethod
+    def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]: ...
+
+    @abstractmethod
+    def _unmap(self, staging: Any, size: int) -> bytes:
+        """The mapped bytes."""
+
+
+def layout_entries(writable: Sequence[bool]) -> list[dict[str, object]]:
+    return [
+        {"binding": index, "visibility": COMPUTE_STAGE, "buffer": {"type": "storage" if w else "read-only-storage"}}
+        for index, w in enumerate(writable)
+    ]
+
+
+def group_entries(buffers: Sequence[Any]) -> list[dict[str, object]]:
+    return [{"binding": index, "resource": {"buffer": buffer}} for index, buffer in enumerate(buffers)]

@@ -1,0 +1,1 @@
+"""What a loaded model does for its user."""

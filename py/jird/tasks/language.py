@@ -1,0 +1,63 @@
+"""The files of a model that concern text: its tokenizer, chat template, stop tokens and defaults."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jird.errors import CheckpointError, RequestError, SourceError
+from jird.tasks.options import model_defaults
+from jird.text import ChatTemplate, Tokenizer, special_token
+from jird.weights import Checkpoint, read_json
+
+
+@dataclass(frozen=True)
+class Language:
+    tokenizer: Tokenizer
+    template: ChatTemplate | None
+    stop_ids: frozenset[int]
+    defaults: Mapping[str, Any]
+
+    @classmethod
+    async def read(cls, checkpoint: Checkpoint) -> "Language":
+        folder = checkpoint.folder
+        vocabulary, template, *files = await asyncio.gather(
+            folder.read("tokenizer.json"),
+            folder.read("chat_template.jinja"),
+            read_json(folder, "tokenizer_config.json"),
+            read_json(folder, "special_tokens_map.json"),
+            read_json(folder, "generation_config.json"),
+        )
+        settings, specials, generation = (file or {} for file in files)
+        if vocabulary is None:
+            raise SourceError(f"{folder.label} has no tokenizer.json. Save the tokenizer with transformers.")
+        tokenizer = Tokenizer.from_json(vocabulary)
+
+        # No one file can be trusted to list every token that ends a turn.
+        stop_ids = _stop_ids(checkpoint.config, "config.json") | _stop_ids(generation, "generation_config.json")
+        for end in (special_token(settings, None, "eos_token"), special_token({}, specials, "eos_token")):
+            if end and (token := tokenizer.token_id(end)) is not None:
+                stop_ids.add(token)
+        chat = ChatTemplate.from_config(settings, _text(template) if template else None, specials)
+        return cls(tokenizer, chat, frozenset(stop_ids), model_defaults(generation))
+
+    def chat_prompt(self, messages: Sequence[Mapping[str, Any]], thinking: bool | None) -> list[int]:
+        if self.template is None:
+            raise RequestError("This model has no chat template. Use `complete`, or choose an instruction-tuned model.")
+        variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
+        return self.tokenizer.encode(self.template.render(messages, **variables))
+
+
+def _stop_ids(settings: Mapping[str, Any], file: str) -> set[int]:
+    value = settings.get("eos_token_id")
+    ids = value if isinstance(value, list) else [value] * (value is not None)
+    if not all(type(token) is int for token in ids):
+        raise CheckpointError(f"In {file}, eos_token_id must be a token id or a list of them, not {value!r:.200}.")
+    return set(ids)
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CheckpointError(f"chat_template.jinja is not UTF-8 text: {error}") from error

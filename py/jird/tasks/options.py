@@ -1,0 +1,105 @@
+"""The options of a request, checked, over the defaults of generation_config.json."""
+
+import math
+import numbers
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from jird.errors import CheckpointError, RequestError, UnsupportedError
+from jird.graph import Sampling
+
+
+class Options(TypedDict, total=False):
+    """None, like leaving an option out, means the model's default."""
+
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    thinking: bool | None
+    schema: None
+    tools: None
+
+
+# (least, most, whole)
+RANGES: dict[str, tuple[float, float, bool]] = {
+    "max_tokens": (0, math.inf, True),
+    "temperature": (0, 1000, False),
+    "top_k": (0, math.inf, True),
+    "top_p": (0, 1, False),
+    "min_p": (0, 1, False),
+    "repetition_penalty": (0.001, 1000, False),
+    "presence_penalty": (-1000, 1000, False),
+    "frequency_penalty": (-1000, 1000, False),
+    "seed": (-math.inf, math.inf, True),
+}
+COLDEST = 1e-5  # a lower temperature is greedy
+
+
+@dataclass(frozen=True)
+class Request:
+    sampling: Sampling
+    max_tokens: int | None
+    stop: tuple[str, ...]
+    thinking: bool | None
+
+
+def model_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in generation_config.items() if value is not None}
+    defaults = {key: given[key] for key in RANGES if key in given}
+    defaults["temperature"] = given.get("temperature", 1.0) if given.get("do_sample") else 0.0
+    if "max_new_tokens" in given:
+        defaults["max_tokens"] = given["max_new_tokens"]
+    if "stop_strings" in given:
+        defaults["stop"] = given["stop_strings"]
+    if defaults.get("top_k") == -1:  # how vLLM spells "off"
+        del defaults["top_k"]
+    try:
+        resolve({}, defaults)
+    except RequestError as error:
+        raise CheckpointError(f"In generation_config.json: {error}") from error
+    return defaults
+
+
+def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
+    if unknown := sorted(options.keys() - Options.__annotations__):
+        raise RequestError(f"There is no option {unknown[0]}. The options are {', '.join(Options.__annotations__)}.")
+    given = {**defaults, **{key: value for key, value in options.items() if value is not None}}
+    for key in ("schema", "tools"):
+        if key in given:
+            raise UnsupportedError(f"This release of Jird does not implement the {key} option.")
+    values = {key: _number(key, given[key]) for key in RANGES if key in given}
+    max_tokens = values.pop("max_tokens", None)
+    values["seed"] = values.get("seed", secrets.randbits(32)) % 2**32
+    values["top_k"] = min(values.get("top_k", 0), 2**31)
+    if values.get("temperature", 0) < COLDEST:
+        values["temperature"] = 0.0
+    thinking = given.get("thinking")
+    if not isinstance(thinking, bool | None):
+        raise RequestError(f"thinking must be true or false, not {thinking!r}.")
+    return Request(Sampling(**values), max_tokens, _stops(given.get("stop", ())), thinking)
+
+
+def _number(key: str, value: Any) -> Any:
+    least, most, whole = RANGES[key]
+    if isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool):
+        number = int(value) if whole else value
+        if least <= number <= most:
+            return number
+    bounds = f" from {least} to {most}" if most < math.inf else f" of {least} or more" * (least > -math.inf)
+    raise RequestError(f"{key} must be a {'whole ' * whole}number{bounds}, not {value!r}.")
+
+
+def _stops(stop: object) -> tuple[str, ...]:
+    stops = [stop] if isinstance(stop, str) else stop
+    if not (isinstance(stops, Sequence) and all(isinstance(each, str) and each for each in stops)):
+        raise RequestError(f"stop must be a string or a list of strings, none of them empty, not {stop!r}.")
+    return tuple(stops)

@@ -1,0 +1,8 @@
+"""From a source's name to weights on a device: sources, file formats and packing."""
+
+from jird.weights.checkpoint import Checkpoint, read_json
+from jird.weights.config import Config
+from jird.weights.tree import DTYPES, Weights
+from jird.weights.upload import upload
+
+__all__ = ["DTYPES", "Checkpoint", "Config", "Weights", "read_json", "upload"]

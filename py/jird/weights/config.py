@@ -1,0 +1,59 @@
+"""Strict reading of config.json."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jird.errors import CheckpointError, UnsupportedError
+
+
+class Config:
+    """Each read checks the value and names the setting if it is wrong. A null counts as absent."""
+
+    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+        self.values = {key: value for key, value in values.items() if value is not None}
+        self.prefix = prefix
+        self.unread = set(self.values)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.unread.discard(key)
+        return self.values.get(key, default)
+
+    def count(self, key: str, default: int | None = None) -> int:
+        value = self.get(key, default)
+        if type(value) is not int or not 0 < value < 2**31:
+            raise self.wrong(key, "a positive whole number")
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.get(key, default)
+        if type(value) not in (int, float) or not 0 < value < math.ldexp(1, 127):
+            raise self.wrong(key, "a positive number")
+        return float(value)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self.get(key, default)
+        if not isinstance(value, bool):
+            raise self.wrong(key, "true or false")
+        return value
+
+    def section(self, key: str) -> "Config":
+        value = self.get(key, {})
+        if not isinstance(value, dict):
+            raise self.wrong(key, "an object")
+        return Config(value, f"{self.prefix}{key}.")
+
+    def choice(self, key: str, *implemented: Any) -> Any:
+        """The setting, which must be one that Jird implements. The first is the default."""
+        value = self.get(key, implemented[0])
+        if value not in implemented:
+            known = ", ".join(repr(each) for each in implemented if each is not None)
+            raise UnsupportedError(
+                f"config.json sets {self.prefix}{key} to {value!r:.200}, which Jird does not implement."
+                + (f" It implements {known}." if known else "")
+            )
+        return value
+
+    def wrong(self, key: str, expected: str) -> CheckpointError:
+        found = f"{self.values[key]!r:.200}" if key in self.values else "missing"
+        return CheckpointError(f"In config.json, {self.prefix}{key} must be {expected}, but it is {found}.")

@@ -1,0 +1,51 @@
+"""A checkpoint's tensors as a model's layers ask for them: by name, with the shape that they must have."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from jird.errors import CheckpointError, UnsupportedError
+from jird.graph import BF16, F16, F32, Q4, Q8, Format, Weight
+from jird.weights.safetensors import FLOATS, Stored
+
+DTYPES = {"f32": F32, "f16": F16, "q8": Q8, "q4": Q4}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`weights / "mlp"` is the part of the tree under that name."""
+
+    stored: Mapping[str, Stored]
+    format: Format
+    prefix: str = ""
+    taken: dict[str, Weight] = field(default_factory=dict)
+
+    def __truediv__(self, name: str | int) -> "Weights":
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.stored
+
+    def vector(self, name: str, size: int) -> Weight:
+        return self._take(name, (size,), F32)
+
+    def matrix(self, name: str, rows: int, width: int, sensitive: bool = False) -> Weight:
+        """A sensitive matrix keeps 8 bits in a 4-bit model."""
+        return self._take(name, (rows, width), Q8 if sensitive and self.format is Q4 else self.format)
+
+    def _take(self, name: str, shape: tuple[int, ...], format: Format) -> Weight:
+        name = self.prefix + name
+        if (stored := self.stored.get(name)) is None:
+            raise CheckpointError(f"The checkpoint has no tensor {name}, which its config.json calls for.")
+        if stored.dtype not in FLOATS:
+            raise UnsupportedError(f"{name} is stored as {stored.dtype}. Jird reads {', '.join(FLOATS)}.")
+        if stored.shape != shape:
+            raise CheckpointError(f"{name} has shape {list(stored.shape)}, but config.json calls for {list(shape)}.")
+        if format is F16 and FLOATS[stored.dtype] is BF16:
+            format = BF16  # 16 bits means the checkpoint's own
+        return self.taken.setdefault(name, Weight(name, shape, format))
+
+    def require_all_taken(self, spare: tuple[str, ...]) -> None:
+        """A tensor that no layer asked for means that this is not the model that we built."""
+        if left := [name for name in self.stored if name not in self.taken and not name.endswith(spare)]:
+            more = f" and {len(left) - 1} more" if left[1:] else ""
+            raise CheckpointError(f"The checkpoint has {left[0]}{more}, for which its config.json has no place.")
