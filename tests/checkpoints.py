@@ -18,7 +18,12 @@ LLAMA3_ROPE = {
 }
 # No width is a multiple of a group or a tile, and the vocabulary is larger than the tokenizer's.
 SHAPES = {
-    "llama": {"hidden_size": 72, "num_attention_heads": 6, "num_key_value_heads": 2, "tie_word_embeddings": True},
+    "llama": {
+        "hidden_size": 72,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "tie_word_embeddings": True,
+    },
     "qwen2": {"hidden_size": 70, "num_attention_heads": 7, "num_key_value_heads": 1},
     "qwen3": {"hidden_size": 50, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 24},
 }

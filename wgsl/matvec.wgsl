@@ -37,11 +37,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     for (var block = lane; block < BLOCKS; block += TEAM) {
     #for r in range(4)
-        let affine{{ r }} = load_affine(rows[{{ r }}], block);
+        var affine{{ r }}: vec2f;
         var words{{ r }}: vec4u;
     #endfor
     #for quad in range(8)
         {
+        #for r in range(4) if quad * 4 % (format.group or 32) == 0
+            affine{{ r }} = load_affine(rows[{{ r }}], block, {{ quad }}u);
+        #endfor
         #for r in range(4) if quad % (32 // format.bits) == 0
             words{{ r }} = load_words(rows[{{ r }}], block, {{ quad }}u);
         #endfor

@@ -30,7 +30,7 @@ fn value(i: u32) -> f32 {
 #elif stored.name == "f16"
     return unpack2x16float(source[at / 2u])[at % 2u];
 #else
-    return bitcast<f32>(source[at / 2u] >> (at % 2u * 16u) << 16u);
+    return bitcast<f32>((source[at / 2u] >> (at % 2u * 16u)) << 16u);
 #endif
 }
 

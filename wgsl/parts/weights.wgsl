@@ -13,22 +13,13 @@ fn load_words(row: u32, block: u32, quad: u32) -> vec4u {
     return weights[row * ROW_LOADS + block * {{ format.bits // 4 }}u + quad / {{ 32 // format.bits }}u];
 }
 
-// A block's scale and offset. The scale also undoes the division by 255 in unpack4x8unorm.
-fn load_affine(row: u32, block: u32) -> vec2f {
-#if format.group
-    let group = block / {{ format.group // 32 }}u;
-    let word = weights[row * ROW_LOADS + {{ format.code_words(width) // 4 }}u + group / 4u][group % 4u];
-    return unpack2x16float(word) * vec2f(255.0, 1.0);
-#else
-    return vec2f(1.0, 0.0);
-#endif
-}
+#include "parts/affine.wgsl"
 
 fn decode(words: vec4u, quad: u32, affine: vec2f) -> vec4f {
 #if format.bits == 4
-    return unpack4x8unorm((words[quad / 2u] >> (quad % 2u * 4u)) & 0x0f0f0f0fu) * affine.x + affine.y;
+    return unpack4x8unorm((words[quad / 2u] >> (quad % 2u * 4u)) & 0x0f0f0f0fu) * (affine.x * 255.0) + affine.y;
 #elif format.bits == 8
-    return unpack4x8unorm(words[quad % 4u]) * affine.x + affine.y;
+    return unpack4x8unorm(words[quad % 4u]) * (affine.x * 255.0) + affine.y;
 #elif format.bits == 16
     let pair = select(words.xy, words.zw, quad % 2u == 1u);
     #if format.name == "bf16"
@@ -42,5 +33,5 @@ fn decode(words: vec4u, quad: u32, affine: vec2f) -> vec4f {
 }
 
 fn weight_quad(row: u32, block: u32, quad: u32) -> vec4f {
-    return decode(load_words(row, block, quad), quad, load_affine(row, block));
+    return decode(load_words(row, block, quad), quad, load_affine(row, block, quad));
 }

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jird.errors import DeviceError
-from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
-from jird.host import Command, Gpu
 from jird.compiler.kernel import Dispatch, Kernel, Memory
 from jird.compiler.lowering import home, lower
 from jird.compiler.tuning import Tuning
+from jird.errors import DeviceError
+from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
+from jird.host import Command, Gpu
 
 Program = Callable[[int], None]
 """Queues a graph to run a number of times."""
@@ -96,11 +96,16 @@ class GpuBackend:
 
     async def link(self, dispatches: Sequence[Dispatch]) -> Program:
         """Builds the pipelines, buffers and bind groups that the dispatches need."""
-        kernels = [kernel for kernel in dict.fromkeys(d.kernel for d in dispatches) if kernel not in self.pipelines]
+        kernels = [
+            kernel for kernel in dict.fromkeys(d.kernel for d in dispatches) if kernel not in self.pipelines
+        ]
         building = (self.gpu.pipeline(k.name, k.source(), [b.writable for b in k.bindings]) for k in kernels)
         self.pipelines.update(zip(kernels, await asyncio.gather(*building), strict=True))
         return self.gpu.program(
-            [Command(self.pipelines[d.kernel], [self.buffer(m) for m in d.memories], d.grid) for d in dispatches]
+            [
+                Command(self.pipelines[d.kernel], [self.buffer(m) for m in d.memories], d.grid)
+                for d in dispatches
+            ]
         )
 
     def write(self, slot: Slot, values: Array) -> None:

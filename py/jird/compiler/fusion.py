@@ -171,7 +171,11 @@ class _Fusion:
             store, source = source, source.x
         if isinstance(source, Rope) and (store is None or self.private(source, store)):
             rope, source = source, source.x
-            if isinstance(source, RMSNorm) and source.gain.width == rope.table.width and self.private(source, rope):
+            if (
+                isinstance(source, RMSNorm)
+                and source.gain.width == rope.table.width
+                and self.private(source, rope)
+            ):
                 norm, source = source, source.x
         return Heads(source, norm, rope, store)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import jinja2
 
-from jird.graph import Tensor
 from jird.compiler.banks import Shard
+from jird.graph import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,9 @@ class Kernel:
             binding.name: f"@group(0) @binding({index}) var<storage, read{'_write' * binding.writable}>"
             for index, binding in enumerate(self.bindings)
         }
-        return template.render(dict(self.constants), bind=bind, bindings=self.bindings, accesses=self.accesses)
+        return template.render(
+            dict(self.constants), bind=bind, bindings=self.bindings, accesses=self.accesses
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,9 @@ def dispatch(
             if operand.memory in bound:
                 quads &= bound[operand.memory].quads
             bound[operand.memory] = Binding("", label in writes, operand.half, quads)
-            accesses.append(Access(label, list(bound).index(operand.memory), operand.stride, operand.offset, span))
+            accesses.append(
+                Access(label, list(bound).index(operand.memory), operand.stride, operand.offset, span)
+            )
         elif operand is not None:
             bound[operand] = Binding(label, label in writes, False, False)
     kernel = Kernel(name, tuple(constants.items()), tuple(bound.values()), tuple(accesses))

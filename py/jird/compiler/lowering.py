@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from jird.graph import BLOCK, Attention, Gather, Last, RMSNorm, Sample, Slot, Store, Tensor, Weight
 from jird.compiler.banks import Bank, Shard
 from jird.compiler.fusion import CachedAttention, Group, Heads, Map, Projection, Single, fuse
 from jird.compiler.kernel import Dispatch, Memory, Scratch, View, dispatch
 from jird.compiler.memory import share
 from jird.compiler.tuning import Tuning
+from jird.graph import BLOCK, Attention, Gather, Last, Permute, RMSNorm, Sample, Slot, Store, Tensor, Weight
 
 THREADS = 64  # in a workgroup of the kernels that have no better reason
 Operands = dict[str, View | Memory | None]
@@ -64,12 +64,20 @@ class _Lowering:
         return self.views[tensor]._replace(span=span)
 
     def emit(
-        self, name: str, over: Tensor, grid: tuple[int, int], operands: Operands, *writes: str, **constants: Hashable
+        self,
+        name: str,
+        over: Tensor,
+        grid: tuple[int, int],
+        operands: Operands,
+        *writes: str,
+        **constants: Hashable,
     ) -> None:
         """Adds a kernel that works on the tokens of `over`. The batch is the third axis of every grid."""
         batch, tokens = over.shape[:2]
         operands.setdefault("cursors", over.cursor if tokens > 1 else None)
-        self.dispatches.append(dispatch(name, (*grid, batch), operands, writes or ["out"], tokens=tokens, **constants))
+        self.dispatches.append(
+            dispatch(name, (*grid, batch), operands, writes or ["out"], tokens=tokens, **constants)
+        )
 
     def group(self, group: Group) -> None:
         match group:
@@ -87,6 +95,8 @@ class _Lowering:
                 self.gather(node)
             case Single(RMSNorm() as node):
                 self.norm(node)
+            case Single(Permute() as node):
+                self.permute(node)
             case Single(Last() as node):
                 self.last(node)
             case Single(Sample() as node):
@@ -110,7 +120,14 @@ class _Lowering:
         root = tree.nodes[0]
         operands: Operands = {"out": self.view(root)}
         formula = self.formula(tree, operands)
-        self.emit("map", root, (_ceil(root.width, 4 * THREADS), root.shape[1]), operands, formula=formula, width=root.width)
+        self.emit(
+            "map",
+            root,
+            (_ceil(root.width, 4 * THREADS), root.shape[1]),
+            operands,
+            formula=formula,
+            width=root.width,
+        )
 
     def projection(self, group: Projection) -> None:
         linears, norm, tail = group.linears, group.norm, group.tail
@@ -147,9 +164,20 @@ class _Lowering:
 
     def norm(self, node: RMSNorm) -> None:
         size = node.gain.width
-        operands: Operands = {"x": self.view(node.x, size), "gain": self.view(node.gain), "out": self.view(node, size)}
+        operands: Operands = {
+            "x": self.view(node.x, size),
+            "gain": self.view(node.gain),
+            "out": self.view(node, size),
+        }
         grid = (node.width // size, node.shape[1])
         self.emit("norm", node, grid, operands, size=size, eps=node.eps, team=self.team(_ceil(size, 4)))
+
+    def permute(self, node: Permute) -> None:
+        operands: Operands = {"x": self.view(node.x), "order": self.view(node.order), "out": self.view(node)}
+        grid = (_ceil(node.width, 4 * THREADS), node.shape[1])
+        self.emit(
+            "map", node, grid, operands, formula="x_at(at, u32(order_at(0u, column)))", width=node.width
+        )
 
     def last(self, node: Last) -> None:
         operands: Operands = {"x": self.view(node.x), "out": self.view(node)}
@@ -191,7 +219,11 @@ class _Lowering:
         splits = min(self.tuning.splits, _ceil(node.k.shape[1], 32))
         partials = Scratch(node.shape[0] * node.heads * (splits + 1) * (_ceil(size, 4) + 1) * 16)
         shared = {"size": size, "heads": node.heads, "splits": splits}
-        operands: Operands = {"keys": self.view(node.k, size), "values": self.view(node.v, size), "partials": partials}
+        operands: Operands = {
+            "keys": self.view(node.k, size),
+            "values": self.view(node.v, size),
+            "partials": partials,
+        }
         steps = tuple(self.prepare(name, getattr(group, name), size, operands) for name in "qkv")
         constants = self.attention_constants(node) | shared
         grid = (node.kv_heads * _ceil(node.heads // node.kv_heads, 4), splits + 1)
@@ -209,6 +241,10 @@ class _Lowering:
             "bests": Scratch(slices * 4),
         }
         operands = {**shared, "logits": self.view(logits)}
-        self.emit("score", logits, (_ceil(slices, THREADS), 1), operands, "scores", "bests", width=logits.width)
+        self.emit(
+            "score", logits, (_ceil(slices, THREADS), 1), operands, "scores", "bests", width=logits.width
+        )
         operands = {**shared, "cursor": cursor, "next_id": next_id, "drawn": drawn}
-        self.emit("draw", logits, (1, 1), operands, "counts", "cursor", "next_id", "drawn", width=logits.width)
+        self.emit(
+            "draw", logits, (1, 1), operands, "counts", "cursor", "next_id", "drawn", width=logits.width
+        )

@@ -2,7 +2,7 @@
 
 from jird.graph.evaluate import evaluate
 from jird.graph.formats import BF16, BLOCK, F16, F32, Q4, Q8, Format
-from jird.graph.ops import Attention, Gather, Last, Linear, RMSNorm, Rope, Store
+from jird.graph.ops import Attention, Gather, Last, Linear, Permute, RMSNorm, Rope, Store
 from jird.graph.sampling import Sample, Sampling
 from jird.graph.tensor import Array, Constant, Cursor, Elementwise, Slot, Tensor, Weight, in_order, silu
 
@@ -22,6 +22,7 @@ __all__ = [
     "Gather",
     "Last",
     "Linear",
+    "Permute",
     "RMSNorm",
     "Rope",
     "Sample",

@@ -94,7 +94,9 @@ class Attention(Tensor):
 
     def compute(self, q: Array, k: Array, v: Array, cursor: Array) -> Array:
         def by_head(x: Array) -> Array:  # [tokens, width] as [kv heads, group, tokens, head size]
-            return x.astype(np.float32).reshape(len(x), self.kv_heads, -1, self.head_size).transpose(1, 2, 0, 3)
+            return (
+                x.astype(np.float32).reshape(len(x), self.kv_heads, -1, self.head_size).transpose(1, 2, 0, 3)
+            )
 
         out = np.zeros_like(q)
         for b, (position, length) in enumerate(cursor):
@@ -105,6 +107,18 @@ class Attention(Tensor):
             mixed = weights @ by_head(v[b, :end]) / weights.sum(axis=-1, keepdims=True)
             out[b, :length] = mixed.transpose(2, 0, 1, 3).reshape(length, -1)
         return out
+
+
+class Permute(Tensor):
+    """Column i of the result is column order[i] of x."""
+
+    def __init__(self, x: Tensor, order: Constant) -> None:
+        assert order.shape == (x.width,)
+        super().__init__(x.shape, x, order, cursor=x.cursor)
+        self.x, self.order = x, order
+
+    def compute(self, x: Array, order: Array) -> Array:
+        return np.take(x, order.astype(np.int32), axis=-1)
 
 
 class Last(Tensor):

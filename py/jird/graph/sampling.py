@@ -73,7 +73,9 @@ def _penalise(logits: Array, counts: Array, sampling: Sampling) -> Array:
     factor = sampling.repetition_penalty
     scores = np.where(counts > 0, np.where(logits > 0, logits / factor, logits * factor), logits)
     times = (counts >> 1).astype(np.float32)
-    return np.asarray(scores - sampling.presence_penalty * np.sign(times) - sampling.frequency_penalty * times)
+    return np.asarray(
+        scores - sampling.presence_penalty * np.sign(times) - sampling.frequency_penalty * times
+    )
 
 
 def _draw(scores: Array, sampling: Sampling, position: int) -> int:

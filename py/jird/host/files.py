@@ -39,10 +39,14 @@ class Folder(ABC):
 
     def require_small(self, name: str, size: int) -> None:
         if size > LARGEST_FILE:
-            raise CheckpointError(f"{name} in {self.label} is larger than the limit of {LARGEST_FILE >> 20} MiB.")
+            raise CheckpointError(
+                f"{name} in {self.label} is larger than the limit of {LARGEST_FILE >> 20} MiB."
+            )
 
     def truncated(self, name: str, stop: int) -> CheckpointError:
-        return CheckpointError(f"{name} in {self.label} ends before byte {stop:,}. It is cut short: fetch it again.")
+        return CheckpointError(
+            f"{name} in {self.label} ends before byte {stop:,}. It is cut short: fetch it again."
+        )
 
 
 class LocalFolder(Folder):

@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from jird.errors import DeviceError
-from jird.host.files import Bytes
+from jird.host.files import Bytes, to_bytes
+
+T = TypeVar("T")
 
 MAP_READ, COPY_SRC, COPY_DST, STORAGE = 0x1, 0x4, 0x8, 0x80
 COMPUTE_STAGE = 0x4
@@ -50,12 +52,21 @@ class Gpu(ABC):
 
     def read(self, buffer: Any, offset: int, size: int, dtype: DTypeLike) -> "asyncio.Future[NDArray[Any]]":
         """Queues the copy at once, so the result is the buffer as it stands after the work queued so far."""
+        return self._read(buffer, offset, size, lambda data: np.frombuffer(to_bytes(data), dtype))
+
+    def read_bytes(self, buffer: Any, size: int) -> "asyncio.Future[Bytes]":
+        """Like `read`, but the bytes stay out of the wasm heap."""
+        return self._read(buffer, 0, size, lambda data: data)
+
+    def _read(
+        self, buffer: Any, offset: int, size: int, convert: Callable[[Bytes], T]
+    ) -> "asyncio.Future[T]":
         capacity = max(1 << (size - 1).bit_length(), 256)
         idle = self._idle[capacity]
         staging = idle.pop() if idle else self.buffer(capacity, MAP_READ | COPY_DST)
         mapped = self._copy_and_map(buffer, offset, staging, size)
 
-        async def collect() -> NDArray[Any]:
+        async def collect() -> T:
             try:
                 await mapped
             except asyncio.CancelledError:
@@ -66,7 +77,7 @@ class Gpu(ABC):
                 raise DeviceError(f"Reading from the GPU failed ({error}). Load the model again.") from error
             data = self._unmap(staging, size)
             idle.append(staging)
-            return np.frombuffer(data, dtype)
+            return convert(data)
 
         result = asyncio.ensure_future(collect())
         # Steps that ran past a stop are never awaited, and their failure is nobody's to report.
@@ -99,13 +110,17 @@ class Gpu(ABC):
     def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]: ...
 
     @abstractmethod
-    def _unmap(self, staging: Any, size: int) -> bytes:
+    def _unmap(self, staging: Any, size: int) -> Bytes:
         """The mapped bytes."""
 
 
 def layout_entries(writable: Sequence[bool]) -> list[dict[str, object]]:
     return [
-        {"binding": index, "visibility": COMPUTE_STAGE, "buffer": {"type": "storage" if w else "read-only-storage"}}
+        {
+            "binding": index,
+            "visibility": COMPUTE_STAGE,
+            "buffer": {"type": "storage" if w else "read-only-storage"},
+        }
         for index, w in enumerate(writable)
     ]
 

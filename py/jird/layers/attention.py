@@ -25,7 +25,10 @@ class Heads:
     @classmethod
     def from_config(cls, config: Config, size: int | None = None) -> "Heads":
         width, queries = config.count("hidden_size"), config.count("num_attention_heads")
-        keys, size = config.count("num_key_value_heads", queries), config.count("head_dim", size or width // queries)
+        keys, size = (
+            config.count("num_key_value_heads", queries),
+            config.count("head_dim", size or width // queries),
+        )
         if queries % keys:
             raise config.wrong("num_key_value_heads", f"a divisor of num_attention_heads, {queries}")
         if size % 2 or size > LARGEST_HEAD:
@@ -35,7 +38,13 @@ class Heads:
 
 class Attention:
     def __init__(
-        self, weights: Weights, heads: Heads, *, qkv_bias: bool, o_bias: bool, qk_norm_eps: float | None = None
+        self,
+        weights: Weights,
+        heads: Heads,
+        *,
+        qkv_bias: bool,
+        o_bias: bool,
+        qk_norm_eps: float | None = None,
     ) -> None:
         self.heads = heads
         self.q_proj = Linear(weights / "q_proj", heads.width, heads.queries * heads.size, qkv_bias)

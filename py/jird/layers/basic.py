@@ -39,7 +39,12 @@ class RMSNorm:
 
 class GatedMLP:
     def __init__(
-        self, weights: Weights, width: int, inner: int, activation: Callable[[Tensor], Tensor], bias: bool = False
+        self,
+        weights: Weights,
+        width: int,
+        inner: int,
+        activation: Callable[[Tensor], Tensor],
+        bias: bool = False,
     ) -> None:
         self.gate_proj = Linear(weights / "gate_proj", width, inner, bias)
         self.up_proj = Linear(weights / "up_proj", width, inner, bias)

@@ -24,7 +24,9 @@ class Rotary:
         config.choice("rope_interleaved", False)
         frequencies = 1 / np.float32(theta) ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size)
 
-        kind = rope.choice("rope_type" if "rope_type" in rope.values else "type", "default", "linear", "llama3")
+        kind = rope.choice(
+            "rope_type" if "rope_type" in rope.values else "type", "default", "linear", "llama3"
+        )
         if kind == "linear":
             frequencies /= rope.number("factor")
         elif kind == "llama3":
@@ -36,7 +38,9 @@ class Rotary:
             kept = np.clip((turns - low) / (high - low), 0, 1)
             frequencies *= kept + (1 - kept) / rope.number("factor")
         if unknown := sorted(rope.unread - {"type"}):
-            raise UnsupportedError(f"config.json sets {rope.prefix}{unknown[0]}, which Jird does not implement.")
+            raise UnsupportedError(
+                f"config.json sets {rope.prefix}{unknown[0]}, which Jird does not implement."
+            )
         return cls(frequencies)
 
     def table(self, positions: int) -> Array:

@@ -13,7 +13,9 @@ class Block:
         self.input_layernorm = RMSNorm(weights / "input_layernorm", width, eps)
         self.self_attn = attention(weights / "self_attn")
         self.post_attention_layernorm = RMSNorm(weights / "post_attention_layernorm", width, eps)
-        self.mlp = GatedMLP(weights / "mlp", width, config.count("intermediate_size"), silu, config.flag("mlp_bias"))
+        self.mlp = GatedMLP(
+            weights / "mlp", width, config.count("intermediate_size"), silu, config.flag("mlp_bias")
+        )
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), step)
@@ -28,9 +30,13 @@ class Llama:
         tied, attention, model = config.flag("tie_word_embeddings"), self.attention(config), weights / "model"
 
         self.embed_tokens = Embedding(model / "embed_tokens", self.vocabulary, width, tied)
-        self.layers = [Block(config, model / "layers" / i, attention) for i in range(config.count("num_hidden_layers"))]
+        self.layers = [
+            Block(config, model / "layers" / i, attention) for i in range(config.count("num_hidden_layers"))
+        ]
         self.norm = RMSNorm(model / "norm", width, config.number("rms_norm_eps", 1e-6))
-        self.lm_head = self.embed_tokens.as_linear if tied else Linear(weights / "lm_head", width, self.vocabulary)
+        self.lm_head = (
+            self.embed_tokens.as_linear if tied else Linear(weights / "lm_head", width, self.vocabulary)
+        )
         # Some files also hold a tied head's copy, or frequencies that the config already gives.
         weights.require_all_taken(spare=("lm_head.weight", "rotary_emb.inv_freq"))
 

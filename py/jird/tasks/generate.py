@@ -22,7 +22,12 @@ class Generation:
     """
 
     def __init__(
-        self, decoder: Decoder, prompt: list[int], request: Request, stop_ids: Collection[int], text: ReplyText
+        self,
+        decoder: Decoder,
+        prompt: list[int],
+        request: Request,
+        stop_ids: Collection[int],
+        text: ReplyText,
     ) -> None:
         context = decoder.step.context
         if not prompt:
@@ -58,7 +63,9 @@ class Generation:
         self._publish(self.text.finish())
         while not self.queue.empty() and (event := self.queue.get_nowait()):
             yield event
-        usage = Usage(len(self.prompt), len(self.tokens), self.cached, self.prefill_seconds, self.decode_seconds)
+        usage = Usage(
+            len(self.prompt), len(self.tokens), self.cached, self.prefill_seconds, self.decode_seconds
+        )
         text, thinking = ("".join(self.parts[kind]) for kind in ("text", "thinking"))
         yield Done(Reply(text, thinking, [], self.tokens, "stop" if self.stopped else "length", usage))
 

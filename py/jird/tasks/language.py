@@ -34,7 +34,9 @@ class Language:
         tokenizer = Tokenizer.from_json(vocabulary)
 
         # No one file can be trusted to list every token that ends a turn.
-        stop_ids = _stop_ids(checkpoint.config, "config.json") | _stop_ids(generation, "generation_config.json")
+        stop_ids = _stop_ids(checkpoint.config, "config.json") | _stop_ids(
+            generation, "generation_config.json"
+        )
         for end in (special_token(settings, None, "eos_token"), special_token({}, specials, "eos_token")):
             if end and (token := tokenizer.token_id(end)) is not None:
                 stop_ids.add(token)
@@ -43,7 +45,9 @@ class Language:
 
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]], thinking: bool | None) -> list[int]:
         if self.template is None:
-            raise RequestError("This model has no chat template. Use `complete`, or choose an instruction-tuned model.")
+            raise RequestError(
+                "This model has no chat template. Use `complete`, or choose an instruction-tuned model."
+            )
         variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
         return self.tokenizer.encode(self.template.render(messages, **variables))
 
@@ -52,7 +56,9 @@ def _stop_ids(settings: Mapping[str, Any], file: str) -> set[int]:
     value = settings.get("eos_token_id")
     ids = value if isinstance(value, list) else [value] * (value is not None)
     if not all(type(token) is int for token in ids):
-        raise CheckpointError(f"In {file}, eos_token_id must be a token id or a list of them, not {value!r:.200}.")
+        raise CheckpointError(
+            f"In {file}, eos_token_id must be a token id or a list of them, not {value!r:.200}."
+        )
     return set(ids)
 
 

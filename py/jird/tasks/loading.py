@@ -46,7 +46,9 @@ async def load(
 
     gpu = None if device == "cpu" else await host.open_gpu()
     if device == "gpu" and not gpu:
-        raise DeviceError('WebGPU is not available here. Use device="auto" to run on the CPU, which is much slower.')
+        raise DeviceError(
+            'WebGPU is not available here. Use device="auto" to run on the CPU, which is much slower.'
+        )
     backend: Backend = GpuBackend(gpu) if gpu else NumPyBackend()
     try:
         sizing = size(family, config, tensors, backend, dtype, context)
@@ -54,7 +56,9 @@ async def load(
 
         async def load_weights() -> None:
             outputs = [decoder.graph(1).output]
-            await upload(checkpoint.folder, tensors, outputs, backend, lambda *at: report(Progress("weights", *at)))
+            await upload(
+                checkpoint.folder, tensors, outputs, backend, lambda *at: report(Progress("weights", *at))
+            )
             report(Progress("compile"))
 
         async def compile_programs() -> None:
@@ -68,9 +72,13 @@ async def load(
 
     notices = []
     if device == "auto" and not gpu:
-        notices.append("WebGPU is not available here, so the model runs on the CPU with NumPy, much more slowly.")
+        notices.append(
+            "WebGPU is not available here, so the model runs on the CPU with NumPy, much more slowly."
+        )
     if unknown := unknown_settings(config):
-        notices.append(f"These settings in config.json mean nothing to this family: {', '.join(unknown):.300}.")
+        notices.append(
+            f"These settings in config.json mean nothing to this family: {', '.join(unknown):.300}."
+        )
     info = ModelInfo(
         family=config.get("model_type"),
         dtype=sizing.dtype,

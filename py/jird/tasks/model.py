@@ -47,7 +47,9 @@ class Model:
     async def complete(self, text: str, **options: Unpack[Options]) -> Reply:
         """What follows `text`, with no chat template."""
         request = resolve(options, self._language.defaults)
-        return await _reply(self._generate(self.tokenizer.encode(text, add_special_tokens=True), request, chat=False))
+        return await _reply(
+            self._generate(self.tokenizer.encode(text, add_special_tokens=True), request, chat=False)
+        )
 
     async def logits(self, token_ids: Iterable[int]) -> Array:
         """float32 [tokens, vocabulary]: after each token, the scores of the next."""
@@ -66,7 +68,9 @@ class Model:
 
     def _generate(self, prompt: list[int], request: Request, chat: bool) -> AsyncGenerator[Event, None]:
         text = ReplyText(self.tokenizer, prompt, stop=request.stop, split_thinking=chat)
-        return Generation(self._decoder, self._checked(prompt), request, self._language.stop_ids, text).events()
+        return Generation(
+            self._decoder, self._checked(prompt), request, self._language.stop_ids, text
+        ).events()
 
     def _checked(self, token_ids: Iterable[int]) -> list[int]:
         try:

@@ -71,7 +71,9 @@ def model_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
 
 def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
     if unknown := sorted(options.keys() - Options.__annotations__):
-        raise RequestError(f"There is no option {unknown[0]}. The options are {', '.join(Options.__annotations__)}.")
+        raise RequestError(
+            f"There is no option {unknown[0]}. The options are {', '.join(Options.__annotations__)}."
+        )
     given = {**defaults, **{key: value for key, value in options.items() if value is not None}}
     for key in ("schema", "tools"):
         if key in given:

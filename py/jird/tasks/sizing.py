@@ -27,7 +27,12 @@ class Sizing:
 
 
 def size(
-    family: Family, config: Config, tensors: Mapping[str, Stored], backend: Backend, dtype: str, context: int | None
+    family: Family,
+    config: Config,
+    tensors: Mapping[str, Stored],
+    backend: Backend,
+    dtype: str,
+    context: int | None,
 ) -> Sizing:
     on_gpu = isinstance(backend, GpuBackend)
     budget = host.memory_budget(on_gpu)
@@ -36,7 +41,9 @@ def size(
         weights = Weights(tensors, DTYPES[candidate])
         network = family(config, weights)
         if context and context > network.longest_context:
-            raise ContextError(f"This model's context is at most {network.longest_context:,}, not {context:,}.")
+            raise ContextError(
+                f"This model's context is at most {network.longest_context:,}, not {context:,}."
+            )
         cache_dtype = np.float32 if candidate == "f32" else np.float16
         fixed = sum(Bank((w,)).whole().nbytes if on_gpu else w.nbytes for w in weights.taken.values())
         probe = Step(1, cache_dtype)
@@ -47,7 +54,9 @@ def size(
             break
     chosen = context or min(wanted, max((budget - fixed) // per_token, LEAST_CONTEXT))
     nbytes = fixed + chosen * per_token
-    if nbytes > budget and not on_gpu:  # a GPU's budget is a guess, so there it is the allocation that decides
+    if (
+        nbytes > budget and not on_gpu
+    ):  # a GPU's budget is a guess, so there it is the allocation that decides
         raise DeviceError(
             f"On the CPU this model needs {nbytes / 1e9:.1f} GB, and {budget / 1e9:.1f} GB can be had. "
             "Use a device with WebGPU, a smaller model or a shorter context."

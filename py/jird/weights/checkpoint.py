@@ -27,7 +27,9 @@ class Checkpoint:
     async def open(cls, source: str | os.PathLike[str], revision: str, token: str | None) -> "Checkpoint":
         folder, file = open_source(source, revision, token)
         if file and not file.endswith((".safetensors", ".json")):
-            raise UnsupportedError(f"{file} is not a safetensors file. Give a folder that has config.json and one.")
+            raise UnsupportedError(
+                f"{file} is not a safetensors file. Give a folder that has config.json and one."
+            )
         config = await read_json(folder, "config.json")
         if config is None:
             raise SourceError(f"{folder.label} has no config.json. Check that it names a Hugging Face model.")
@@ -39,13 +41,19 @@ class Checkpoint:
             return tensors
         index = None if self.file else await read_json(self.folder, INDEX)
         if index is None:
-            raise SourceError(f"{self.folder.label} has no {file}. Jird reads weights in the safetensors format.")
+            raise SourceError(
+                f"{self.folder.label} has no {file}. Jird reads weights in the safetensors format."
+            )
         files = _shards(index)
         tensors = {}
-        for file, header in zip(files, await asyncio.gather(*(read_header(self.folder, f) for f in files)), strict=True):
+        for file, header in zip(
+            files, await asyncio.gather(*(read_header(self.folder, f) for f in files)), strict=True
+        ):
             if header is None:
                 raise SourceError(f"{self.folder.label} has no {file}, which {INDEX} lists.")
-            tensors |= {name: stored for name, stored in header.items() if index["weight_map"].get(name, file) == file}
+            tensors |= {
+                name: stored for name, stored in header.items() if index["weight_map"].get(name, file) == file
+            }
         return tensors
 
 

@@ -47,7 +47,9 @@ def plan(weights: Iterable[Weight], tensors: Mapping[str, Stored], limit: int) -
             ):
                 pieces.append(piece := Piece(tensor.file, start))
             count = min(max((limit - piece.nbytes) // row_bytes, 1), weight.shape[0] - row)
-            piece.segments.append(Segment(weight, stored, range(row, row + count), piece.nbytes, count * row_bytes))
+            piece.segments.append(
+                Segment(weight, stored, range(row, row + count), piece.nbytes, count * row_bytes)
+            )
             piece.nbytes += count * row_bytes
             row += count
     return pieces

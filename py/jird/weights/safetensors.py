@@ -56,9 +56,9 @@ def parse_header(file: str, header: bytes) -> dict[str, Stored]:
 
 def _entry(file: str, name: str, entry: Any, base: int) -> Stored:
     match entry:
-        case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [start, stop]} if len(shape) <= 8 and all(
-            type(number) is int and number >= 0 for number in (*shape, start, stop)
-        ):
+        case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [start, stop]} if len(
+            shape
+        ) <= 8 and all(type(number) is int and number >= 0 for number in (*shape, start, stop)):
             if dtype not in FLOATS or math.prod(shape) * FLOATS[dtype].bits == (stop - start) * 8:
                 return Stored(file, dtype, tuple(shape), base + start, base + stop)
     raise CheckpointError(f"The header of {file} has a damaged entry for {name}. Fetch the file again.")

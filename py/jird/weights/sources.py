@@ -12,7 +12,9 @@ from jird.host.files import LocalFolder
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
-def open_source(source: str | os.PathLike[str], revision: str, token: str | None) -> tuple[host.Folder, str | None]:
+def open_source(
+    source: str | os.PathLike[str], revision: str, token: str | None
+) -> tuple[host.Folder, str | None]:
     """The model's folder, and the name of the file in it if the source named one."""
     if not isinstance(source, str | os.PathLike) or not (text := os.fspath(source).strip()):
         raise RequestError(f"The source must be a Hub id, a URL or a path, not {source!r}.")
@@ -25,7 +27,9 @@ def open_source(source: str | os.PathLike[str], revision: str, token: str | None
         return LocalFolder(str(path.parent)), path.name
     if isinstance(source, str) and HUB_ID.fullmatch(text):
         return host.open_hub(text, revision, token), None
-    raise SourceError(f"{text} is not a folder, a URL or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct.")
+    raise SourceError(
+        f"{text} is not a folder, a URL or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
+    )
 
 
 def _open_url(text: str) -> tuple[host.Folder, str | None]:

@@ -39,7 +39,9 @@ class Weights:
         if stored.dtype not in FLOATS:
             raise UnsupportedError(f"{name} is stored as {stored.dtype}. Jird reads {', '.join(FLOATS)}.")
         if stored.shape != shape:
-            raise CheckpointError(f"{name} has shape {list(stored.shape)}, but config.json calls for {list(shape)}.")
+            raise CheckpointError(
+                f"{name} has shape {list(stored.shape)}, but config.json calls for {list(shape)}."
+            )
         if format is F16 and FLOATS[stored.dtype] is BF16:
             format = BF16  # 16 bits means the checkpoint's own
         return self.taken.setdefault(name, Weight(name, shape, format))
@@ -48,4 +50,6 @@ class Weights:
         """A tensor that no layer asked for means that this is not the model that we built."""
         if left := [name for name in self.stored if name not in self.taken and not name.endswith(spare)]:
             more = f" and {len(left) - 1} more" if left[1:] else ""
-            raise CheckpointError(f"The checkpoint has {left[0]}{more}, for which its config.json has no place.")
+            raise CheckpointError(
+                f"The checkpoint has {left[0]}{more}, for which its config.json has no place."
+            )

@@ -1,5 +1,6 @@
 """WebGPU through js-ffi."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from importlib import import_module, resources
 from typing import Any
@@ -28,7 +29,9 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
     try:
         device = await adapter.requestDevice(plain({"requiredLimits": limits}))
     except JsException as error:
-        raise DeviceError(f"The browser would not open the GPU ({error.message}). Reload the page.") from error
+        raise DeviceError(
+            f"The browser would not open the GPU ({error.message}). Reload the page."
+        ) from error
     info = adapter.info
     name = " ".join(filter(None, [info.vendor, info.architecture, info.description])) or "WebGPU"
     software = bool(getattr(info, "isFallbackAdapter", False))
@@ -80,11 +83,13 @@ class BrowserGpu(Gpu):
         def bind(layout: Any, buffers: Sequence[Any]) -> Any:
             return self.device.createBindGroup(plain({"layout": layout, "entries": group_entries(buffers)}))
 
-        steps = plain([(pipeline, bind(layout, buffers), *grid) for (layout, pipeline), buffers, grid in commands])
+        steps = plain(
+            [(pipeline, bind(layout, buffers), *grid) for (layout, pipeline), buffers, grid in commands]
+        )
         return lambda times: self.replay(self.device, steps, times)
 
     async def check(self) -> None:
-        popped = js.Promise.all(plain([self.device.popErrorScope() for _ in SCOPES]))
+        popped = asyncio.gather(*(self.device.popErrorScope() for _ in SCOPES))
         self._open_scopes()
         for error in await popped:
             if error and not self.failure:
@@ -110,7 +115,7 @@ class BrowserGpu(Gpu):
         mapped: Awaitable[object] = staging.mapAsync(MAP_READ)
         return mapped
 
-    def _unmap(self, staging: Any, size: int) -> bytes:
-        data: bytes = staging.getMappedRange(0, size).to_bytes()
+    def _unmap(self, staging: Any, size: int) -> Bytes:
+        data: Bytes = staging.getMappedRange(0, size).slice(0)
         staging.unmap()
         return data

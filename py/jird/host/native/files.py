@@ -33,7 +33,9 @@ class _UrlFolder(HttpFolder):
         except HTTPError as error:
             return error.code, 0, b""
         except (OSError, HTTPException, ValueError) as error:
-            raise SourceError(f"Could not fetch {name} from {self.label} ({error}). Check the address.") from error
+            raise SourceError(
+                f"Could not fetch {name} from {self.label} ({error}). Check the address."
+            ) from error
 
 
 class _HubFolder(LocalFolder):
@@ -47,7 +49,9 @@ class _HubFolder(LocalFolder):
 
         if name not in self.paths:
             try:
-                self.paths[name] = Path(hf_hub_download(self.label, name, revision=self.revision, token=self.token))
+                self.paths[name] = Path(
+                    hf_hub_download(self.label, name, revision=self.revision, token=self.token)
+                )
             except errors.LocalEntryNotFoundError as error:
                 raise SourceError(
                     f"Could not get {name} of {self.label} from the Hugging Face Hub, and it is not cached. "

@@ -1,0 +1,80 @@
+"""What the passes make of whole models, at full size. Nothing here needs a device."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from jird import UnsupportedError
+from jird.compiler import NumPyBackend, Scratch, Shard, Tuning, lower
+from jird.layers import Step
+from jird.models import find_family, unknown_settings
+from jird.tasks.decoder import Decoder
+from jird.weights import DTYPES, Config, Weights
+from jird.weights.safetensors import Stored
+
+CONFIGS = Path(__file__).parents[3] / "shared/models/configs"
+DENSE = ["Qwen--Qwen3-0.6B", "Qwen--Qwen2.5-0.5B-Instruct", "meta-llama--Llama-3.2-1B-Instruct"]
+
+
+def settings_of(name):
+    if not CONFIGS.is_dir():
+        pytest.skip("the real configs are not beside this checkout")
+    return json.loads((CONFIGS / f"{name}.json").read_text())
+
+
+def decoder_of(settings, dtype):
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**settings))
+    tensors = {
+        name: Stored("", "BF16", tuple(value.shape), 0, 0) for name, value in model.state_dict().items()
+    }
+    config = Config(settings)
+    network = find_family(config)(config, Weights(tensors, DTYPES[dtype]))
+    assert unknown_settings(config) == []
+    return Decoder(network, Step(4096, np.float16), NumPyBackend())
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_decoding_takes_at_most_six_dispatches_a_layer(name):
+    settings = settings_of(name)
+    program = lower([decoder_of(settings, "q4").graph(1).output], Tuning(binding_bytes=1 << 30))
+    # Beside the layers: the embedding, the output layer, and two for the sampler.
+    assert len(program) <= 6 * settings["num_hidden_layers"] + 4
+    assert len({each.kernel for each in program}) <= 10
+
+
+@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize("dtype", ["f32", "q4"])
+def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
+    decoder = decoder_of(settings_of(name), dtype)
+    programs = [lower([decoder.graph(tokens).output], Tuning()) for tokens in (1, 16, 512)]
+    for each in (each for program in programs for each in program):
+        assert len(each.memories) <= 8
+        assert max(each.grid) <= 65535
+        assert max(memory.nbytes for memory in each.memories) <= 128 << 20
+    shards = [{m for each in program for m in each.memories if isinstance(m, Shard)} for program in programs]
+    assert shards[0] == shards[1] == shards[2]
+    assert max(Counter(shard.bank for shard in shards[0]).values()) > 1, "the embedding is split"
+    banks = {shard.bank for shard in shards[0]}
+    assert max(Counter(weight for bank in banks for weight in bank.weights).values()) == 1
+
+
+def test_activations_share_a_few_buffers():
+    program = lower([decoder_of(settings_of(DENSE[0]), "q4").graph(512).output], Tuning())
+    pool = {memory for each in program for memory in each.memories if isinstance(memory, Scratch)}
+    assert len(pool) <= 6
+    assert sum(memory.nbytes for memory in pool) < 30e6
+
+
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [("Qwen--Qwen3-30B-A3B-GPTQ-Int4", "qwen3_moe"), ("Qwen--Qwen3-4B-AWQ", "quantization_config")],
+)
+def test_other_models_are_refused_by_name(name, named):
+    with pytest.raises(UnsupportedError, match=named):
+        find_family(Config(settings_of(name)))

@@ -1,0 +1,106 @@
+"""Tiny random checkpoints of each family against transformers."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import jird
+from checkpoints import LLAMA3_ROPE, save_tiny
+from jird.compiler import Shard, Tuning
+
+VARIANTS = {
+    "llama": {},
+    "llama3": {"rope_parameters": LLAMA3_ROPE, "dtype": torch.bfloat16, "shard_size": "40KB"},
+    "llama-biased": {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "tie_word_embeddings": False,
+        "head_dim": 20,
+        "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 700.0},
+    },
+    "qwen2": {"family": "qwen2", "dtype": torch.float16},
+    "qwen3": {"family": "qwen3", "dtype": torch.bfloat16, "shard_size": "40KB", "rms_norm_eps": 0.01},
+}
+IDS = np.random.default_rng(0).integers(0, 263, 141).tolist()
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def saved(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    return folder, save_tiny(folder, **VARIANTS[request.param])
+
+
+def logits_of(reference, ids=IDS):
+    with torch.no_grad():
+        return reference(torch.tensor([ids])).logits[0].numpy()
+
+
+def error(got, want):
+    assert got.dtype == np.float32 and got.shape == want.shape
+    return np.abs(got - want).max() / np.abs(want).max()
+
+
+async def agrees(folder, reference, device):
+    model = await jird.load(folder, dtype="f32", device=device)
+    assert model.info.notices == ()
+    want = logits_of(reference)
+    assert error(await model.logits(IDS), want) < 2e-5
+    assert error(await model._decoder.logits(IDS, chunk=1), want) < 2e-5, "cached decode"
+    for text in "Hi", "a longer prompt, " * 35:  # the short chunk, and more than one long chunk
+        prompt = model.tokenizer.encode(text)
+        greedy = reference.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
+        assert (await model.complete(text, max_tokens=12)).token_ids == greedy[0, len(prompt) :].tolist()
+    model.close()
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+async def test_f32(saved, device):
+    await agrees(*saved, device)
+
+
+async def test_f32_with_the_kernels_of_a_real_gpu(saved, gpu_kernels):
+    await agrees(*saved, "gpu")
+
+
+async def test_f16(saved, gpu_kernels):
+    model = await jird.load(saved[0], dtype="f16")
+    want = logits_of(saved[1])
+    assert error(await model.logits(IDS), want) < 5e-3
+    assert error(await model._decoder.logits(IDS, chunk=1), want) < 5e-3
+
+
+@pytest.mark.parametrize("dtype", ["q8", "q4"])
+async def test_quantised_models_are_their_dequantised_weights(tmp_path, dtype, monkeypatch):
+    """transformers gets the values that the GPU holds, so only the f16 cache is left to differ."""
+    monkeypatch.setattr(Tuning, "of", lambda adapter: Tuning(binding_bytes=8000))
+    reference = save_tiny(tmp_path, "qwen3", tie_word_embeddings=True)
+    original = logits_of(reference)
+    model = await jird.load(tmp_path, dtype=dtype)
+    backend, parameters = model._decoder.backend, reference.state_dict()
+    for shard in (m for m in backend.buffers if isinstance(m, Shard) and not m.bank.is_vector):
+        words = await backend.gpu.read(backend.buffer(shard), 0, shard.nbytes, np.uint32)
+        values = shard.bank.format.unpack(words.reshape(shard.rows, -1), shard.bank.width)
+        for weight, places in shard.bank.places():
+            for row, place in enumerate(places):
+                if 0 <= place - shard.first < shard.rows:
+                    parameters[weight.name][row] = torch.tensor(values[place - shard.first])
+    want = logits_of(reference)
+
+    assert error(await model.logits(IDS), want) < 5e-3
+    assert error(await model._decoder.logits(IDS, chunk=1), want) < 5e-3
+    assert np.corrcoef(want.ravel(), original.ravel())[0, 1] > {"q8": 0.999, "q4": 0.9}[dtype]
+    on_cpu = await jird.load(tmp_path, dtype=dtype, device="cpu")
+    assert np.corrcoef(want.ravel(), (await on_cpu.logits(IDS)).ravel())[0, 1] > 0.999
+
+
+async def test_a_config_in_the_layout_of_transformers_4(tmp_path):
+    reference = save_tiny(tmp_path, rope_parameters=LLAMA3_ROPE)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["rope_scaling"] = config.pop("rope_parameters")
+    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
+    del config["head_dim"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = await jird.load(tmp_path, device="cpu")
+    assert error(await model.logits(IDS), logits_of(reference)) < 2e-5

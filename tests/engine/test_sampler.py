@@ -1,0 +1,121 @@
+"""The sampler on both back ends, against the logits processors of transformers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from jird.compiler import GpuBackend, NumPyBackend
+from jird.graph import Cursor, Sample, Sampling, Slot
+
+SETTINGS = [
+    Sampling(1.0),
+    Sampling(0.6, top_k=20, top_p=0.95),
+    Sampling(3.0, top_k=5),
+    Sampling(1.3, top_k=90),  # more than there are slices
+    Sampling(1.0, top_k=10**6, top_p=0.7),
+    Sampling(2.0, min_p=0.3),
+    Sampling(1.5, top_k=40, top_p=0.8, min_p=0.1),
+    Sampling(5.0, top_p=0.0),
+]
+
+
+@pytest.fixture(params=["numpy", "gpu"])
+def backend(request, gpu):
+    return GpuBackend(gpu) if request.param == "gpu" else NumPyBackend()
+
+
+async def draws(backend, logits, sampling, count, prompt=(), generated=()):
+    """So many tokens in a row, each from the same logits."""
+    size = len(logits)
+    x, cursor = Slot((1, 1, size), np.float32), Cursor()
+    settings, counts, next_id, drawn = (Slot((n,), np.int32) for n in (8, size, 1, count + 1))
+    sample = Sample(x, settings, counts, cursor, next_id, drawn)
+    run = await backend.compile([sample])
+    backend.write(x, logits)
+    backend.write(settings, sampling.pack())
+    backend.write(counts, Sample.count(size, prompt, generated))
+    backend.write(cursor, np.array([0, 1]))
+    run(count)
+    tokens = (await backend.read(sample, 1, count)).tolist()
+    assert (await backend.read(cursor, 0, 2)).tolist() == [count, 1]
+    assert (await backend.read(next_id, 0, 1)).tolist() == tokens[-1:]
+    return tokens
+
+
+def random_logits(size, seed=0):
+    return np.random.default_rng(seed).standard_normal(size, np.float32) * 3
+
+
+def probabilities(logits, sampling):
+    warpers = [hf.TemperatureLogitsWarper(sampling.temperature)]
+    warpers += [hf.TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
+    warpers += [hf.TopPLogitsWarper(sampling.top_p), hf.MinPLogitsWarper(sampling.min_p)]
+    return hf.LogitsProcessorList(warpers)(None, torch.tensor(logits)[None]).softmax(-1)[0].numpy()
+
+
+@pytest.mark.parametrize("sampling", SETTINGS)
+async def test_distribution(backend, sampling):
+    logits, count = random_logits(1001), 1500
+    expected = probabilities(logits, sampling) * count
+    seen = np.bincount(await draws(backend, logits, sampling, count), minlength=len(logits))
+
+    assert not seen[expected == 0].any()
+    assert seen[expected > 12].all()
+    common = expected > 5
+    seen, expected = (np.append(x[common], x[~common].sum()) for x in (seen, expected))
+    chi_square = ((seen - expected) ** 2 / np.maximum(expected, 1e-9)).sum()
+    assert chi_square < len(seen) + 4 * (2 * len(seen)) ** 0.5
+
+
+@pytest.mark.parametrize("sampling", SETTINGS)
+async def test_a_seed_draws_the_same_on_both_back_ends(gpu, sampling):
+    logits = random_logits(151_937, seed=1)
+    sampling = replace(
+        sampling, seed=2**32 - 5, repetition_penalty=1.2, presence_penalty=0.3, frequency_penalty=0.1
+    )
+    prompt = np.argsort(logits)[-30::3].tolist()
+    on_gpu, on_cpu = [await draws(b, logits, sampling, 12, prompt) for b in (GpuBackend(gpu), NumPyBackend())]
+    assert on_gpu == on_cpu
+
+
+async def test_seeds_differ(backend):
+    first, second = [
+        await draws(backend, np.zeros(99, np.float32), Sampling(1.0, seed=s), 20) for s in (1, 2)
+    ]
+    assert sum(a == b for a, b in zip(first, second, strict=True)) < 4
+
+
+@pytest.mark.parametrize("shift", [0, -20])
+async def test_repetition_penalty(backend, shift):
+    logits = random_logits(77) + shift
+    ids = np.argsort(logits)[-3:].tolist()
+    got = await draws(backend, logits, Sampling(repetition_penalty=1.7), 25, ids[:2], ids[2:])
+    for _ in range(25):
+        scores = hf.RepetitionPenaltyLogitsProcessor(1.7)(torch.tensor([ids]), torch.tensor(logits)[None])
+        ids.append(int(scores.argmax()))
+    assert got == ids[3:]
+
+
+async def test_presence_and_frequency_count_generated_tokens_only(backend):
+    logits = np.array([0, 5, 4.4, 3.3, -1], np.float32)
+    assert await draws(backend, logits, Sampling(presence_penalty=2), 5, prompt=[1, 1]) == [1, 2, 3, 1, 1]
+    assert await draws(backend, logits, Sampling(frequency_penalty=1), 6, prompt=[1, 1]) == [1, 2, 1, 2, 3, 1]
+
+
+async def test_greedy_takes_the_first_of_equals_and_sees_the_least_lead(backend):
+    logits = np.full(9000, -1, np.float32)
+    logits[[8999, 4000, 70]] = 0.5
+    assert await draws(backend, logits, Sampling(), 1) == [70]
+    logits[8999] = np.nextafter(np.float32(0.5), np.float32(1))
+    assert await draws(backend, logits, Sampling(), 1) == [8999]
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf, -np.inf])
+async def test_a_broken_logit_gives_no_token(backend, broken):
+    logits = random_logits(500)
+    logits[321] = broken
+    for sampling in SETTINGS[1], Sampling():
+        assert await draws(backend, logits, sampling, 1) == [Sample.FAILED]
