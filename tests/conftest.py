@@ -1,5 +1,6 @@
-"""What every suite shares: the --full option and the real model."""
+"""What every suite shares: the --full option, the real model and a scripted one."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,43 @@ def smollm2():
         "tokenizer_config.json",
     ]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    """A checkpoint whose weights spell out its replies, for tests of how a reply is shown.
+
+    Its layer does nothing, so each token decides the next. After a message that ends with "!" it says
+    "la " for ever. After any other it thinks "<i>hm</i>", then says "<img src=x>Hello".
+    """
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    script = ["<think>", "<i>hm</i>", "</think>", "<img src=x>", "Hello", "<end>"]
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    ids = {token: index for index, token in enumerate([*alphabet, *script, "la "])}
+    backend = Tokenizer(models.BPE(ids, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_tokens(["la "])
+    template = "{% for message in messages %}{{ message.content }}{% endfor %}"
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>", chat_template=template)
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(ids), eos_token_id=ids["<end>"], **sizes))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.fill_("norm" in name)
+        # An axis of the residual stands for a state, and axis 0 for the start of a reply.
+        states, axes = model.model.embed_tokens.weight, torch.eye(32)
+        states[:] = axes[0]
+        model.lm_head.weight[ids[script[0]]] = 10 * axes[0]
+        for axis, (token, following) in enumerate([*pairwise(script), ("!", "la "), ("la ", "la ")], 1):
+            states[ids[token]] = axes[axis]
+            model.lm_head.weight[ids[following]] += 10 * axes[axis]
+
+    folder = tmp_path_factory.mktemp("scripted")
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

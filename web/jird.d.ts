@@ -70,6 +70,7 @@ export interface Message {
 
 /** A sampling option that is left out takes the model's own default. */
 export interface GenerateOptions {
+  /** By default the reply may fill the context. */
   maxTokens?: number;
   /** 0 is greedy. */
   temperature?: number;
@@ -93,7 +94,7 @@ export interface Reply {
   text: string;
   thinking: string;
   toolCalls: unknown[];
-  /** The generated tokens. */
+  /** The generated tokens, a stop token included. */
   tokenIds: number[];
   finishReason: "stop" | "length";
   usage: Usage;

@@ -59,7 +59,8 @@ class Bridge:
             post(error={"name": JirdError.__name__, "message": message})
 
     async def _call(self, request: dict[str, Any], emit: Callable[[object], None]) -> object:
-        method, given = request["method"], request.get("input")
+        method = request["method"]
+        given: Any = request.get("input")  # The model checks it.
         options = {_snake_case(name): value for name, value in request["options"].items()}
         if method == "load":
             _check_options(jird.load, options)

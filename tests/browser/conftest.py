@@ -1,0 +1,106 @@
+"""A site on loopback, under a sub-path and beside its models, and the browsers that visit it."""
+
+import json
+import shutil
+import socket
+import threading
+from contextlib import contextmanager
+
+import pytest
+import torch
+from playwright.sync_api import expect, sync_playwright
+from reference import Reference
+
+from checkpoints import save_tiny
+from jird.cli import server, site
+
+PATIENCE = 180_000  # milliseconds: WebGPU here is emulated, on cores that may be shared
+
+
+@pytest.fixture(scope="session")
+def site_files():
+    return site.collect()
+
+
+@pytest.fixture(scope="session")
+def web_root(tmp_path_factory):
+    return tmp_path_factory.mktemp("web")
+
+
+@pytest.fixture(scope="session")
+def tiny(web_root):
+    """What transformers makes of the random checkpoint at ./models/tiny/."""
+    folder = web_root / "apps/jird/models/tiny"
+    folder.mkdir(parents=True)
+    return Reference(save_tiny(folder, family="qwen3", dtype=torch.bfloat16), folder)
+
+
+@pytest.fixture(scope="session")
+def origin(web_root, smollm2):
+    running = server.create({"/apps/jird/models/smollm2": smollm2, "/": web_root})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=running.run, args=[[listener]])
+        thread.start()
+        yield address
+        running.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(scope="session")
+def address(origin, web_root, site_files, tiny, scripted):
+    folder = web_root / "apps/jird"
+    shutil.copytree(scripted, folder / "models/scripted")
+    offers = [{"name": name, "source": f"./models/{name}/", "note": ""} for name in ("scripted", "tiny")]
+    site.write(site_files | {"models.json": json.dumps(offers).encode()}, folder)
+    return f"{origin}/apps/jird/"
+
+
+@pytest.fixture(scope="module")
+def visit(address):
+    """Opens the site in a new browser. On leaving, checks that nothing was thrown or asked of another origin.
+
+    Playwright keeps an event loop running in this thread, which would break `asyncio.run` in other suites.
+    So it lasts for one module.
+    """
+
+    @contextmanager
+    def open_site(browser_name, webgpu=True):
+        with LAUNCHERS[browser_name](playwright, webgpu) as browser:
+            page = browser.new_page()
+            page.set_default_timeout(PATIENCE)
+            requests, errors = [], []
+            page.context.on("request", lambda request: requests.append(request.url))
+            page.on("pageerror", lambda error: errors.append(error.message))
+            page.on("console", lambda message: print(f"[{browser_name}] {message.text}"))
+            page.goto(address)
+            yield page
+        assert errors == []
+        assert [url for url in requests if not url.startswith(address.removesuffix("apps/jird/"))] == []
+        assert any(url.endswith(".whl") for url in requests), "the worker's requests were not seen"
+
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield open_site
+
+
+def find(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.fail(f"{names[0]} is not on PATH")
+
+
+def chromium(playwright, webgpu):
+    flag = "--enable-unsafe-webgpu" if webgpu else "--disable-gpu"
+    return playwright.chromium.launch(executable_path=find("chromium"), args=[flag, "--disable-quic"])
+
+
+def firefox(playwright, webgpu):
+    """This channel drives an unpatched Firefox, through WebDriver BiDi."""
+    preferences = ["dom.webgpu.enabled", "dom.webgpu.workers.enabled", "gfx.webgpu.ignore-blocklist"]
+    return playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=find("firefox-esr", "firefox"),
+        firefox_user_prefs=dict.fromkeys(preferences, webgpu),
+    )
+
+
+LAUNCHERS = {"chromium": chromium, "firefox": firefox}

@@ -1,0 +1,224 @@
+"""jird.js on WebGPU, in Chromium and in Firefox. The tests of one browser share a page and a model."""
+
+import numpy as np
+import pytest
+
+QUESTION = [{"role": "user", "content": "Où est la gerbille? 🐭"}]
+OTHER = [{"role": "user", "content": "Count to ten."}]
+GREEDY = {"temperature": 0, "maxTokens": 8}
+
+SET_UP = """async ([question, other, greedy]) => {
+    const jird = await import(new URL("jird.js", location.href).href);
+    const progress = [];
+    const options = { dtype: "f32", device: "gpu", onProgress: (step) => progress.push(step) };
+    const model = await jird.load("./models/tiny/", options);
+    const failure = (promise) => promise.then(
+        () => null,
+        (error) => ({ name: error.name, message: error.message, ours: error instanceof jird.JirdError }),
+    );
+    const collect = async (iterable) => {
+        const items = [];
+        for await (const item of iterable) items.push(item);
+        return items;
+    };
+    Object.assign(window, { jird, model, progress, failure, collect, question, other, greedy });
+}"""
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def run(request, visit):
+    """Runs the body of an async function in the page, with the names that SET_UP leaves."""
+    with visit(request.param) as page:
+        page.evaluate(SET_UP, [QUESTION, OTHER, GREEDY])
+        yield lambda body, given=None: page.evaluate(f"async (given) => {{ {body} }}", given)
+
+
+@pytest.fixture
+def still_right(run, tiny):
+    """After the test, the next reply must be transformers'."""
+    yield
+    assert run("return (await model.chat(question, greedy)).tokenIds") == tiny.greedy(
+        tiny.prompt(QUESTION), 8
+    )
+
+
+def test_loading_reports_bytes_and_the_device(run):
+    info, progress = run("return [model.info, progress]")
+    assert info.keys() == {"family", "dtype", "context", "device", "deviceName", "memoryBytes", "notices"}
+    assert (info["family"], info["dtype"], info["device"]) == ("qwen3", "f32", "gpu")
+    weights = [step for step in progress if step["phase"] == "weights"]
+    loaded = [step["loaded"] for step in weights]
+    assert loaded == sorted(loaded)
+    assert loaded[-1] == weights[-1]["total"] > 0
+
+
+def test_logits_match_transformers(run, tiny):
+    ids = tiny.prompt(QUESTION)
+    rows = run("return (await model.logits(Uint32Array.from(given))).map((row) => [...row])", ids)
+    expected = tiny.logits(ids)
+    assert np.shape(rows) == expected.shape
+    assert np.abs(rows - expected).max() < 1e-3 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f16", 5e-3), ("q8", 0.03), ("q4", 0.35)])
+def test_each_weight_format_runs(run, tiny, dtype, tolerance):
+    """Each browser has its own WGSL compiler, and they do not accept quite the same language."""
+    ids = tiny.prompt(OTHER)
+    rows = run(
+        """
+        const packed = await jird.load("./models/tiny/", { dtype: given.dtype });
+        await packed.chat(other, greedy);
+        const rows = await packed.logits(given.ids);
+        packed.close();
+        return rows.map((row) => [...row]);
+        """,
+        {"dtype": dtype, "ids": ids},
+    )
+    expected = tiny.logits(ids)
+    assert np.linalg.norm(rows - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_sampling_follows_its_seed(run):
+    first, again, other = run("""
+        const filters = { temperature: 1, topK: 100, topP: 0.95, minP: 0.01, maxTokens: 8 };
+        const penalties = { repetitionPenalty: 1.1, presencePenalty: 0.1, frequencyPenalty: 0.1 };
+        const replies = [1, 1, 2].map((seed) => model.chat(question, { ...filters, ...penalties, seed }));
+        return (await Promise.all(replies)).map((reply) => reply.tokenIds);
+    """)
+    assert first == again != other
+
+
+def test_a_chat_matches_transformers(run, tiny):
+    prompt = tiny.prompt(QUESTION)
+    expected = tiny.greedy(prompt, 8)
+    reply = run("return await model.chat(question, greedy)")
+    usage = reply.pop("usage")
+    assert reply == {
+        "text": tiny.text(expected),
+        "thinking": "",
+        "toolCalls": [],
+        "tokenIds": expected,
+        "finishReason": "length",
+    }
+    assert usage.keys() == {
+        "promptTokens",
+        "completionTokens",
+        "cachedTokens",
+        "prefillSeconds",
+        "decodeSeconds",
+    }
+    assert (usage["promptTokens"], usage["completionTokens"]) == (len(prompt), 8)
+
+
+def test_a_completion_matches_transformers(run, tiny):
+    expected = tiny.greedy(tiny.tokenizer.encode("Once upon"), 8)
+    assert run("return (await model.complete('Once upon', greedy)).tokenIds") == expected
+
+
+def test_events_and_stream_add_up_to_the_reply(run, tiny):
+    expected = tiny.text(tiny.greedy(tiny.prompt(QUESTION), 8))
+    *deltas, done = run("return await collect(model.events(question, greedy))")
+    assert (done["type"], done["reply"]["text"]) == ("done", expected)
+    assert "".join(delta["text"] for delta in deltas) == expected
+    assert deltas[-1]["tokenCount"] <= 8
+    assert "".join(run("return await collect(model.stream(question, greedy))")) == expected
+
+
+def test_the_tokenizer_matches_transformers(run, tiny):
+    text = QUESTION[0]["content"]
+    ids = run("return await model.tokenizer.encode(given, { addSpecialTokens: true })", text)
+    assert ids == tiny.tokenizer.encode(text)
+    assert run("return await model.tokenizer.decode(given, { skipSpecialTokens: true })", ids) == text
+
+
+def test_overlapping_requests_queue(run, tiny):
+    replies = run("return await Promise.all([question, other, question].map((m) => model.chat(m, greedy)))")
+    expected = [tiny.greedy(tiny.prompt(messages), 8) for messages in (QUESTION, OTHER, QUESTION)]
+    assert [reply["tokenIds"] for reply in replies] == expected
+
+
+@pytest.mark.usefixtures("still_right")
+def test_an_abort_rejects_running_and_queued_requests_with_its_reason(run):
+    outcomes = run("""
+        const stopper = new AbortController();
+        const options = { temperature: 0, maxTokens: 100, signal: stopper.signal };
+        const stream = model.stream(other, options)[Symbol.asyncIterator]();
+        await stream.next();
+        const requests = [model.chat(other, options), model.complete("a", options)];
+        stopper.abort("enough");
+        requests.push(stream.next(), model.chat(other, options));
+        return (await Promise.allSettled(requests)).map((outcome) => outcome.reason);
+    """)
+    assert outcomes == ["enough"] * 4
+
+
+@pytest.mark.usefixtures("still_right")
+def test_a_stream_that_is_dropped_unfinished_blocks_nothing(run):
+    assert run("return (await model.stream(other, greedy)[Symbol.asyncIterator]().next()).done") is False
+
+
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+def test_leaving_a_stream_ends_its_reply(run, device):
+    """How far the reply went shows in how much of the same song the next request finds in the cache."""
+    first, following = run(
+        """
+        const singer = await jird.load("models/scripted/", { device: given });
+        let first;
+        for await (first of singer.stream([{ role: "user", content: "Sing!" }])) break;
+        const following = await singer.complete("Sing!" + "la ".repeat(500), { maxTokens: 2 });
+        singer.close();
+        return [first, following];
+        """,
+        device,
+    )
+    assert (first, following["text"]) == ("la ", "la la ")
+    assert len("Sing!") <= following["usage"]["cachedTokens"] < 500
+
+
+@pytest.mark.usefixtures("still_right")
+def test_closing_a_model_ends_its_requests_and_spares_the_others(run):
+    failures = run("""
+        const singer = await jird.load("/apps/jird/models/scripted");
+        const sing = [{ role: "user", content: "Sing!" }];
+        const stream = singer.stream(sing, { maxTokens: 2000 });
+        await stream[Symbol.asyncIterator]().next();
+        const requests = [collect(stream), singer.chat(sing)];
+        singer.close();
+        singer.close();
+        return await Promise.all([...requests, singer.chat(sing)].map(failure));
+    """)
+    assert [(failure["name"], "closed" in failure["message"]) for failure in failures] == [
+        ("RequestError", True)
+    ] * 3
+
+
+@pytest.mark.usefixtures("still_right")
+def test_a_load_can_be_aborted(run):
+    failure = run("""
+        const stopper = new AbortController();
+        const onProgress = ({ phase }) => phase === "weights" && stopper.abort();
+        return await failure(jird.load("./models/tiny/", { onProgress, signal: stopper.signal }));
+    """)
+    assert failure["name"] == "AbortError"
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "named"),
+    [
+        ("jird.load('./models/absent/')", "SourceError", "/apps/jird/models/absent"),
+        ("jird.load('./models/tiny/', { dtype: 'q3' })", "RequestError", "q3"),
+        ("jird.load('./models/tiny/', { dataType: 'q4' })", "RequestError", "dataType"),
+        ("jird.load()", "RequestError", "source"),
+        ("model.chat(question, { warmth: 1 })", "RequestError", "warmth"),
+        ("model.chat(question, { max_tokens: 1 })", "RequestError", "maxTokens"),
+        ("model.chat(question, { temperature: NaN })", "RequestError", "temperature"),
+        ("model.chat('Hello')", "RequestError", "messages"),
+        ("collect(model.stream([{ role: 'user', content: '🐭'.repeat(5000) }]))", "ContextError", "context"),
+        ("model.logits([-1])", "RequestError", "-1"),
+    ],
+)
+def test_an_error_has_its_python_class_and_names_its_cause(run, call, name, named):
+    failure = run(f"return await failure({call})")
+    assert (failure["name"], failure["ours"]) == (name, True)
+    assert named in failure["message"]
+    assert "Traceback" not in failure["message"]
