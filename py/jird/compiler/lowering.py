@@ -1,4 +1,4 @@
-"""Turns each fused group into dispatches. The other half of each method is the file that it names in wgsl/."""
+"""Turns each fused group into dispatches. Each method is one half of the kernel that it names in wgsl/."""
 
 from collections.abc import Hashable, Sequence
 

@@ -50,7 +50,7 @@ class Format:
     def unpack(self, words: Array, width: int) -> Array:
         """The inverse of `pack`."""
         end = self.code_words(width)
-        data = words[:, :end].view(np.uint8)
+        data: Array = words[:, :end].view(np.uint8)
         if not self.group:
             return self.widen(data)[:, :width]
         if self.bits == 4:

@@ -49,7 +49,7 @@ class Sample(Tensor):
 
     @staticmethod
     def count(vocabulary: int, prompt: Sequence[int], generated: Sequence[int]) -> Array:
-        """The contents of `counts`: twice the times that a token was generated, plus 1 if it is in the prompt."""
+        """For `counts`: twice the times that a token was generated, plus 1 if it is in the prompt."""
         counts = 2 * np.bincount(np.array(generated, np.int32), minlength=vocabulary)
         counts[np.array(prompt, np.int32)] |= 1
         return counts.astype(np.int32)
@@ -69,7 +69,7 @@ class Sample(Tensor):
 
 
 def _penalise(logits: Array, counts: Array, sampling: Sampling) -> Array:
-    """Repetition looks at the prompt too, as in transformers. The other two do not, as in OpenAI's interface."""
+    """Repetition counts the prompt, as in transformers. The other two do not, as in OpenAI's interface."""
     factor = sampling.repetition_penalty
     scores = np.where(counts > 0, np.where(logits > 0, logits / factor, logits * factor), logits)
     times = (counts >> 1).astype(np.float32)

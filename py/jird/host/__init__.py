@@ -1,4 +1,4 @@
-"""What differs between a browser and CPython. Nothing outside this package imports `js`, `pyodide` or `wgpu`."""
+"""What differs between a browser and CPython. Only this package imports `js`, `pyodide` or `wgpu`."""
 
 import sys
 

@@ -112,7 +112,8 @@ class HttpFolder(Folder):
     def _found(self, name: str, status: int) -> bool:
         if status in (401, 403):
             raise SourceError(
-                f"{self.label} refused {name} (HTTP {status}). Check the name; a private or gated model needs a token."
+                f"{self.label} refused {name} (HTTP {status}). "
+                "Check the name; a private or gated model needs a token."
             )
         if status not in (200, 206, 404):
             raise SourceError(f"{self.label} answered HTTP {status} for {name}. Try again later.")

@@ -9,7 +9,7 @@ from jird.layers.rotary import Rotary
 
 
 class Step:
-    """Every graph traced with one Step shares its tables and caches. Without a cache dtype, nothing is kept."""
+    """Graphs traced with one Step share its tables and caches. Without a cache dtype, nothing is kept."""
 
     def __init__(self, context: int, cache_dtype: DTypeLike | None) -> None:
         self.context, self.cache_dtype = context, cache_dtype

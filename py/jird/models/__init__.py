@@ -44,5 +44,5 @@ def find_family(config: Config) -> Family:
 
 
 def unknown_settings(config: Config) -> list[str]:
-    """After a family has read its config: the keys that transformers, too, gives no meaning in that family."""
+    """After a family has read its config: the keys that mean nothing there, to transformers either."""
     return sorted(config.unread - _INERT)

@@ -54,7 +54,7 @@ class Language:
 
 def _stop_ids(settings: Mapping[str, Any], file: str) -> set[int]:
     value = settings.get("eos_token_id")
-    ids = value if isinstance(value, list) else [value] * (value is not None)
+    ids: list[Any] = value if isinstance(value, list) else [value] * (value is not None)
     if not all(type(token) is int for token in ids):
         raise CheckpointError(
             f"In {file}, eos_token_id must be a token id or a list of them, not {value!r:.200}."

@@ -16,7 +16,8 @@ from jird.tasks.results import ModelInfo, Progress
 from jird.tasks.sizing import size
 from jird.weights import DTYPES, Checkpoint, Config, upload
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 async def load(

@@ -18,7 +18,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 
 class Model:
-    """Made by `jird.load`. Requests that overlap take turns. Cancelling the task that awaits one aborts it."""
+    """Made by `jird.load`. Requests that overlap take turns. Cancelling a request's task aborts it."""
 
     def __init__(self, decoder: Decoder, language: Language, info: ModelInfo) -> None:
         self._decoder, self._language = decoder, language

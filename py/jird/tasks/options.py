@@ -92,10 +92,9 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
 
 def _number(key: str, value: Any) -> Any:
     least, most, whole = RANGES[key]
-    if isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool):
-        number = int(value) if whole else value
-        if least <= number <= most:
-            return number
+    kind: type = numbers.Integral if whole else numbers.Real
+    if issubclass(type(value), kind) and type(value) is not bool and least <= value <= most:
+        return int(value) if whole else float(value)
     bounds = f" from {least} to {most}" if most < math.inf else f" of {least} or more" * (least > -math.inf)
     raise RequestError(f"{key} must be a {'whole ' * whole}number{bounds}, not {value!r}.")
 

@@ -21,7 +21,7 @@ async def upload(
     tensors: Mapping[str, Stored],
     outputs: Sequence[Tensor],
     backend: Backend,
-    on_progress: Callable[[int, int], None],
+    on_progress: Callable[[int, int], object],
 ) -> None:
     """Loads the weights of the graph that ends in `outputs`. Progress is (bytes done, bytes in all)."""
     plan = pieces.plan(

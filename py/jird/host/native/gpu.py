@@ -101,7 +101,8 @@ class NativeGpu(Gpu):
             encoder = self.device.create_command_encoder()
             encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, size)
             self.device.queue.submit([encoder.finish()])
-        return asyncio.ensure_future(staging.map_async(MAP_READ))
+        mapped: Awaitable[object] = asyncio.ensure_future(staging.map_async(MAP_READ))
+        return mapped
 
     def _unmap(self, staging: Any, size: int) -> bytes:
         data = bytes(staging.read_mapped(0, size, copy=False))
