@@ -41,10 +41,10 @@ export class Turn {
       }
       const time = performance.now() / 1000;
       this.#first ??= { time, tokenCount: event.tokenCount };
-      this.#showSpeed(
-        event.tokenCount,
-        (event.tokenCount - this.#first.tokenCount) / (time - this.#first.time),
-      );
+      // Tokens arrive in bursts, so a rate over the first moments would be wild.
+      const seconds = time - this.#first.time;
+      const rate = seconds > 0.5 ? (event.tokenCount - this.#first.tokenCount) / seconds : 0;
+      this.#showSpeed(event.tokenCount, rate);
     }
     if (following) scroller.scrollTop = scroller.scrollHeight;
   }
