@@ -1,0 +1,120 @@
+"""`jird serve`, run as a user runs it."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+
+SERVE = [sys.executable, "-m", "jird", "serve", "--no-open"]
+WEIGHTS = bytes(range(256)) * 4
+
+
+@contextmanager
+def serving(*arguments):
+    with subprocess.Popen([*SERVE, "--port", "0", *arguments], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())[1])
+        finally:
+            process.terminate()
+
+
+def get(port, path, method="GET", **headers):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        connection.request(method, path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.headers, response.read()
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served") / "my model"
+    folder.mkdir()
+    (folder.parent / "outside.txt").write_text("private")
+    (folder / ".env").write_text("private")
+    (folder / "link.txt").symlink_to(folder.parent / "outside.txt")
+    (folder / "parent").symlink_to(folder.parent)
+    (folder / "config.json").write_text("{}")
+    (folder / "model.safetensors").write_bytes(WEIGHTS)
+    with serving("--model", str(folder)) as port:
+        yield port
+
+
+def test_the_page_offers_the_served_model_and_then_smollm2(port):
+    offers = json.loads(get(port, "/models.json")[2])
+    sources = [offer["source"] for offer in offers[:2]]
+    assert sources == ["./models/my%20model/", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [
+        ("/", "text/html"),
+        ("/jird.js", "text/javascript"),
+        ("/pyodide/pyodide.mjs", "text/javascript"),
+        ("/pyodide/pyodide.asm.wasm", "application/wasm"),
+    ],
+)
+def test_files_have_the_types_that_browsers_insist_on(port, path, kind):
+    status, headers, _ = get(port, path, "HEAD")
+    assert (status, headers.get_content_type()) == (200, kind)
+
+
+@pytest.mark.parametrize(
+    ("asked", "first", "last"),
+    [("0-7", 0, 7), ("5-5", 5, 5), ("1000-", 1000, 1023), ("-16", 1008, 1023), ("1020-9999", 1020, 1023)],
+)
+def test_a_range_is_answered_with_its_bytes(port, asked, first, last):
+    status, headers, body = get(port, "/models/my%20model/model.safetensors", Range=f"bytes={asked}")
+    assert (status, headers["Content-Range"]) == (206, f"bytes {first}-{last}/1024")
+    assert body == WEIGHTS[first : last + 1]
+
+
+def test_a_range_past_the_end_is_refused_with_the_size(port):
+    status, headers, _ = get(port, "/models/my%20model/model.safetensors", Range="bytes=1024-")
+    assert (status, headers["Content-Range"]) == (416, "bytes */1024")
+
+
+def test_head_gives_the_size_alone(port):
+    status, headers, body = get(port, "/models/my%20model/model.safetensors", "HEAD")
+    assert (status, headers["Content-Length"], headers["Accept-Ranges"], body) == (200, "1024", "bytes", b"")
+
+
+@pytest.mark.parametrize(
+    "path", ["../outside.txt", "%2e%2e/outside.txt", "link.txt", "parent/outside.txt", ".env", "absent", ""]
+)
+def test_nothing_hidden_or_outside_the_folder_is_served(port, path):
+    assert get(port, f"/models/my%20model/{path}")[0] == 404
+
+
+def test_only_loopbacks_own_names_are_answered(port):
+    assert get(port, "/", Host=f"localhost:{port}")[0] == 200
+    assert get(port, "/", Host="elsewhere.example")[0] == 400
+
+
+def test_a_hub_model_is_served_through_the_links_of_its_cache(smollm2):
+    with serving("--model", "HuggingFaceTB/SmolLM2-135M-Instruct") as port:
+        source = json.loads(get(port, "/models.json")[2])[0]["source"].removeprefix(".")
+        assert get(port, f"{source}config.json")[2] == (smollm2 / "config.json").read_bytes()
+        assert get(port, f"{source}model.safetensors", Range="bytes=8-8")[2] == b"{"
+
+
+def test_a_port_in_use_is_one_clear_line():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = subprocess.run(
+            [*SERVE, "--port", str(taken.getsockname()[1])], capture_output=True, text=True
+        )
+    assert result.returncode == 1
+    assert re.fullmatch(r"jird: .*--port.*\n", result.stderr)
+
+
+@pytest.mark.parametrize("name", ["", "absent"])
+def test_a_folder_with_no_model_is_one_clear_line(tmp_path, name):
+    result = subprocess.run([*SERVE, "--model", Path(tmp_path, name)], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert re.fullmatch(rf"jird: {re.escape(str(tmp_path))}.*\n", result.stderr)
