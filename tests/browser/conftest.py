@@ -14,6 +14,7 @@ from reference import Reference
 from checkpoints import save_tiny
 from jird.cli import server, site
 
+HUB = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/"
 PATIENCE = 180_000  # milliseconds: WebGPU here is emulated, on cores that may be shared
 
 
@@ -52,12 +53,13 @@ def address(origin, web_root, site_files, tiny, scripted):
     folder = web_root / "apps/jird"
     shutil.copytree(scripted, folder / "models/scripted")
     offers = [{"name": name, "source": f"./models/{name}/", "note": ""} for name in ("scripted", "tiny")]
+    offers = [*json.loads(site_files["models.json"]), *offers]
     site.write(site_files | {"models.json": json.dumps(offers).encode()}, folder)
     return f"{origin}/apps/jird/"
 
 
 @pytest.fixture(scope="module")
-def visit(address):
+def visit(origin, address):
     """Opens the site in a new browser. On leaving, checks that nothing was thrown or asked of another origin.
 
     Playwright keeps an event loop running in this thread, which would break `asyncio.run` in other suites.
@@ -65,7 +67,7 @@ def visit(address):
     """
 
     @contextmanager
-    def open_site(browser_name, webgpu=True):
+    def open_site(browser_name, webgpu=True, hub_model=None):
         with LAUNCHERS[browser_name](playwright, webgpu) as browser:
             page = browser.new_page()
             page.set_default_timeout(PATIENCE)
@@ -73,15 +75,29 @@ def visit(address):
             page.context.on("request", lambda request: requests.append(request.url))
             page.on("pageerror", lambda error: errors.append(error.message))
             page.on("console", lambda message: print(f"[{browser_name}] {message.text}"))
+            allowed = (f"{origin}/",)
+            if hub_model:
+                mock_hub(page, f"{address}models/{hub_model}/")
+                allowed += (HUB,)
             page.goto(address)
             yield page
         assert errors == []
-        assert [url for url in requests if not url.startswith(address.removesuffix("apps/jird/"))] == []
+        assert [url for url in requests if not url.startswith(allowed)] == []
         assert any(url.endswith(".whl") for url in requests), "the worker's requests were not seen"
 
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         yield open_site
+
+
+def mock_hub(page, folder):
+    """Answer for SmolLM2's address on the Hub from a folder of our own server. Nothing reaches the Hub."""
+
+    def answer(route):
+        response = route.fetch(url=folder + route.request.url.removeprefix(HUB))
+        route.fulfill(response=response, headers=response.headers | {"Access-Control-Allow-Origin": "*"})
+
+    page.context.route(f"{HUB}*", answer)
 
 
 def find(*names):

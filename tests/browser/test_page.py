@@ -152,12 +152,19 @@ def test_nothing_overflows_a_phone(chat):
     expect(chat.button("Send")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize("browser", ["chromium", "firefox"])
-def test_without_webgpu_the_page_runs_on_numpy_and_says_so(visit, browser):
-    """Chromium then has no adapter, and Firefox no `navigator.gpu`."""
-    with visit(browser, webgpu=False) as page:
+@pytest.mark.parametrize(("browser", "hub_model"), [("chromium", "scripted"), ("firefox", None)])
+def test_without_webgpu_the_page_runs_on_numpy_and_says_so(visit, browser, hub_model):
+    """Firefox then has no `navigator.gpu`, and Chromium no adapter.
+
+    Chromium also stands for a first visit: it chooses nothing, so it asks the Hub for the first suggestion.
+    """
+    with visit(browser, webgpu=False, hub_model=hub_model) as page:
         chat = Chat(page)
-        expect(chat.button("Load")).to_be_enabled()
+        expect(page.get_by_role("combobox", name="Model")).to_have_value(
+            "HuggingFaceTB/SmolLM2-135M-Instruct"
+        )
+        if not hub_model:
+            chat.choose("scripted")
         chat.say("Hi")
         assert chat.answer() == "<img src=x>Hello"
         notice = page.locator("#notices").text_content()
