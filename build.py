@@ -86,7 +86,7 @@ def install_system_packages() -> None:
     print(f"Installing {', '.join(missing)} with apt-get", file=sys.stderr)
     apt = [*(["sudo"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     run(*apt, "update")
-    run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+    run(*apt, "install", "--yes", *missing)
 
 
 def bundle(folder: str) -> None:
