@@ -1,19 +1,18 @@
-// Turns rows of a checkpoint's floats into rows of a shard. py/jird/graph/formats.py is its meaning.
+// Turns rows of a checkpoint's floats into packed rows. py/jird/graph/formats.py is its meaning.
 // A thread takes one group of a quantised row, one block of a float row, or one element of a vector.
 
 struct Job {
     start: u32,  // where the first row is in `source`, in values
+    destination: u32,  // and in `out`, in words
     rows: u32,
     width: u32,
-    first: u32,  // the shard's row for the first of them
-    step: u32,  // and the distance to the next
     row_words: u32,
     code_words: u32,
 }
 
 {{ bind.job }} job: Job;
 {{ bind.source }} source: array<u32>;
-{{ bind.shard }} shard: array<u32>;
+{{ bind.out }} out: array<u32>;
 
 const SIZE = {{ size }}u;
 const BITS = {{ format.bits }}u;
@@ -98,13 +97,16 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
         let group = task % groups;
         start = job.start + row * job.width + group * SIZE;
         count = min(SIZE, job.width - group * SIZE);
-        let destination = (job.first + row * job.step) * job.row_words;
+        let destination = job.destination + row * job.row_words;
         let affine = {{ "fit()" if format.group else "0u" }};
     #if format.group
-        shard[destination + job.code_words + group] = affine;
+        out[destination + job.code_words + group] = affine;
+        if group == 0u {  // the buffer is used again and again, so even padding must be written
+            for (var w = job.code_words + groups; w < job.row_words; w++) { out[destination + w] = 0u; }
+        }
     #endif
         for (var w = 0u; w < min(WORDS, job.code_words - group * WORDS); w++) {
-            shard[destination + group * WORDS + w] = word(w * 32u / BITS, affine);
+            out[destination + group * WORDS + w] = word(w * 32u / BITS, affine);
         }
     }
 }

@@ -106,7 +106,7 @@ def test_pieces_hold_what_safetensors_wrote(shapes, limit):
     for piece in plan:
         assert piece.nbytes <= limit or sum(len(segment.rows) for segment in piece.segments) == 1
         for segment in piece.segments:
-            raw = np.frombuffer(data, np.uint8, segment.nbytes, piece.start + segment.offset)
+            raw = np.frombuffer(data, np.uint8, segment.nbytes, segment.spans[0].start)
             rows[segment.weight.name] += FLOATS[header[segment.weight.name].dtype].widen(raw).tolist()
     assert rows == {weight.name: tensors[weight.name].float().flatten().tolist() for weight in used}
     assert sum(piece.nbytes for piece in plan) == sum(tensors[weight.name].nbytes for weight in used)

@@ -12,6 +12,7 @@ import numpy as np
 
 from jird.graph.tensor import Array
 
+LAYOUT = 1  # the version of all this. Caches hold packed rows, so any change to them needs a new one.
 BLOCK = 32
 LEAST_SCALE = 2.0**-14  # the least normal f16: some GPUs read smaller ones as zero
 

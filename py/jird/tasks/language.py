@@ -8,7 +8,7 @@ from typing import Any
 from jird.errors import CheckpointError, RequestError, SourceError
 from jird.tasks.options import model_defaults
 from jird.text import ChatTemplate, Tokenizer, special_token
-from jird.weights import Checkpoint, read_json
+from jird.weights import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class Language:
     async def read(cls, checkpoint: Checkpoint) -> "Language":
         folder = checkpoint.folder
         vocabulary, template, *files = await asyncio.gather(
-            folder.read("tokenizer.json"),
-            folder.read("chat_template.jinja"),
-            read_json(folder, "tokenizer_config.json"),
-            read_json(folder, "special_tokens_map.json"),
-            read_json(folder, "generation_config.json"),
+            checkpoint.read("tokenizer.json"),
+            checkpoint.read("chat_template.jinja"),
+            checkpoint.read_json("tokenizer_config.json"),
+            checkpoint.read_json("special_tokens_map.json"),
+            checkpoint.read_json("generation_config.json"),
         )
         settings, specials, generation = (file or {} for file in files)
         if vocabulary is None:

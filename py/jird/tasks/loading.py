@@ -15,6 +15,7 @@ from jird.tasks.model import Model
 from jird.tasks.results import ModelInfo, Progress
 from jird.tasks.sizing import size
 from jird.weights import DTYPES, Checkpoint, Config, upload
+from jird.weights.sources import open_source
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -40,7 +41,7 @@ async def load(
     report = on_progress or (lambda progress: None)
 
     report(Progress("files"))
-    checkpoint = await Checkpoint.open(source, revision, token)
+    checkpoint = await Checkpoint.open(*open_source(source, revision, token))
     config = Config(checkpoint.config)
     family = find_family(config)
     tensors, language = await _both(checkpoint.tensors(), Language.read(checkpoint))

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.host import Folder
 from jird.weights.safetensors import Stored, read_header
-from jird.weights.sources import open_source
 
 INDEX = "model.safetensors.index.json"
 MOST_SHARDS = 512
@@ -24,8 +22,7 @@ class Checkpoint:
     file: str | None  # the weights, if the source named them
 
     @classmethod
-    async def open(cls, source: str | os.PathLike[str], revision: str, token: str | None) -> "Checkpoint":
-        folder, file = open_source(source, revision, token)
+    async def open(cls, folder: Folder, file: str | None) -> "Checkpoint":
         if file and not file.endswith((".safetensors", ".json")):
             raise UnsupportedError(
                 f"{file} is not a safetensors file. Give a folder that has config.json and one."
@@ -34,6 +31,13 @@ class Checkpoint:
         if config is None:
             raise SourceError(f"{folder.label} has no config.json. Check that it names a Hugging Face model.")
         return cls(folder, config, file if file and file.endswith(".safetensors") else None)
+
+    async def read(self, name: str) -> bytes | None:
+        """A file that concerns text, such as tokenizer.json, or None if there is none."""
+        return await self.folder.read(name)
+
+    async def read_json(self, name: str) -> dict[str, Any] | None:
+        return _parse(await self.read(name), name, self.folder)
 
     async def tensors(self) -> dict[str, Stored]:
         file = self.file or "model.safetensors"
@@ -72,7 +76,10 @@ def _shards(index: dict[str, Any]) -> list[str]:
 
 async def read_json(folder: Folder, name: str) -> dict[str, Any] | None:
     """The object in a JSON file, or None if there is no such file."""
-    data = await folder.read(name)
+    return _parse(await folder.read(name), name, folder)
+
+
+def _parse(data: bytes | None, name: str, folder: Folder) -> dict[str, Any] | None:
     if data is None:
         return None
     try:

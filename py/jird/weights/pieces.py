@@ -1,55 +1,122 @@
-"""Plans the byte ranges in which weights are fetched: bounded in size, and cut between rows."""
+"""Plans the pieces in which weights are fetched, packed and cached. A piece is bounded before and after."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from jird.graph import Format, Weight
-from jird.weights.safetensors import FLOATS, Stored
+from jird.graph import Weight
+from jird.graph.formats import LAYOUT
+from jird.weights.safetensors import Stored
 
 PIECE_BYTES = 8 << 20
+MOST_SEGMENTS = 16  # in a piece; each is two submits
+MOST_READS = 1
+
+
+class Span(NamedTuple):
+    file: str
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Rows of a matrix, or elements of a vector, within a piece."""
+    """A rectangle of a packed weight, and the bytes that it is made from. A vector is a column."""
 
     weight: Weight
-    stored: Format
+    tensor: Stored
     rows: range
-    offset: int  # bytes into the piece
-    nbytes: int
+    words: range  # of each row
+    spans: tuple[Span, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    @property
+    def packed_bytes(self) -> int:
+        return 4 * len(self.rows) * len(self.words)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Piece:
-    file: str
-    start: int
-    nbytes: int = 0
-    segments: list[Segment] = field(default_factory=list)
+    """Its packed form is the rectangles of its segments, one after another, each row by row."""
+
+    segments: tuple[Segment, ...]
+
+    @cached_property
+    def reads(self) -> list[Span]:
+        """The ranges to fetch. Neighbours are joined if that leaves each span on a word of its read."""
+        reads: list[Span] = []
+        for span in sorted(span for segment in self.segments for span in segment.spans):
+            last = reads[-1] if reads else None
+            if last and (last.file, last.stop) == span[:2] and (last.stop - last.start) % 4 == 0:
+                reads[-1] = last._replace(stop=span.stop)
+            else:
+                reads.append(span)
+        return reads
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(segment.nbytes for segment in self.segments)
+
+    @cached_property
+    def packed_bytes(self) -> int:
+        return sum(segment.packed_bytes for segment in self.segments)
+
+    @cached_property
+    def key(self) -> str:
+        """Names the packed bytes, among those that one revision of a checkpoint can give."""
+        content = [(s.weight.name, s.weight.format, s.rows, s.words, s.spans) for s in self.segments]
+        return hashlib.sha256(ascii((LAYOUT, content)).encode()).hexdigest()[:32]
+
+    def locate(self, span: Span) -> tuple[int, int]:
+        """The read that holds a span, and how many bytes into it."""
+        return next(
+            (index, span.start - read.start)
+            for index, read in enumerate(self.reads)
+            if read.file == span.file and read.start <= span.start < read.stop
+        )
 
 
 def plan(weights: Iterable[Weight], tensors: Mapping[str, Stored], limit: int) -> list[Piece]:
-    """Neighbours in a file share a piece. Tensors that no weight uses are never fetched."""
+    """Pieces in the order of the files. Tensors that no weight uses are never fetched."""
     pieces: list[Piece] = []
     for weight in sorted(weights, key=lambda weight: (tensors[weight.name].file, tensors[weight.name].start)):
-        tensor = tensors[weight.name]
-        stored = FLOATS[tensor.dtype]
-        row_bytes = (tensor.stop - tensor.start) // weight.shape[0]
-        row = 0
-        while row < weight.shape[0]:
-            start = tensor.start + row * row_bytes
-            piece = pieces[-1] if pieces else None
-            if not (
-                piece
-                and (piece.file, piece.start + piece.nbytes) == (tensor.file, start)
-                and piece.nbytes + row_bytes <= limit
-                and piece.nbytes % (stored.bits // 8) == 0  # the packing kernel reads aligned values
-            ):
-                pieces.append(piece := Piece(tensor.file, start))
-            count = min(max((limit - piece.nbytes) // row_bytes, 1), weight.shape[0] - row)
-            piece.segments.append(
-                Segment(weight, stored, range(row, row + count), piece.nbytes, count * row_bytes)
-            )
-            piece.nbytes += count * row_bytes
-            row += count
+        for segment in _cut(weight, tensors[weight.name], limit):
+            if pieces and _fits(longer := Piece((*pieces[-1].segments, segment)), limit):
+                pieces[-1] = longer
+            else:
+                pieces.append(Piece((segment,)))
     return pieces
+
+
+def _fits(piece: Piece, limit: int) -> bool:
+    return (
+        max(piece.nbytes, piece.packed_bytes) <= limit
+        and len(piece.segments) <= MOST_SEGMENTS
+        and len(piece.reads) <= MOST_READS
+    )
+
+
+def _cut(weight: Weight, tensor: Stored, limit: int) -> Iterable[Segment]:
+    words = range(weight.format.row_words(weight.width) if weight.shape[1:] else 1)
+    for rows, spans in _slices([tensor], weight.shape[0], 4 * len(words), limit):
+        yield Segment(weight, tensor, rows, words, spans)
+
+
+def _slices(
+    parts: Sequence[Stored], count: int, packed_bytes: int, limit: int
+) -> Iterable[tuple[range, tuple[Span, ...]]]:
+    """Cuts tensors that each hold `count` equal units, of which one packs into `packed_bytes`."""
+    sizes = [(part.stop - part.start) // count for part in parts]
+    step = max(limit // max(sum(sizes), packed_bytes), 1)
+    for first in range(0, count, step):
+        units = range(first, min(first + step, count))
+        spans = (
+            Span(part.file, part.start + units.start * size, part.start + units.stop * size)
+            for part, size in zip(parts, sizes, strict=True)
+        )
+        yield units, tuple(spans)

@@ -25,6 +25,11 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.stored
 
+    @property
+    def label(self) -> str | None:
+        """What a checkpoint that is quantised already calls its dtype."""
+        return None
+
     def vector(self, name: str, size: int) -> Weight:
         return self._take(name, (size,), F32)
 

@@ -8,7 +8,7 @@ from itertools import islice
 from jird.compiler import Backend
 from jird.errors import SourceError
 from jird.graph import Tensor, Weight, in_order
-from jird.host import Folder
+from jird.host import Bytes, Folder
 from jird.weights import pieces
 from jird.weights.packers import open_packer
 from jird.weights.safetensors import Stored
@@ -29,17 +29,23 @@ async def upload(
     )
     packer = open_packer(backend, outputs, plan)
 
-    fetches = (asyncio.ensure_future(folder.read_range(p.file, p.start, p.start + p.nbytes)) for p in plan)
+    async def fetch_piece(piece: pieces.Piece) -> list[Bytes]:
+        data = []
+        for file, start, stop in piece.reads:
+            if (part := await folder.read_range(file, start, stop)) is None:
+                raise SourceError(f"{file} vanished from {folder.label} while it was being read.")
+            data.append(part)
+        return data
+
+    fetches = (asyncio.ensure_future(fetch_piece(piece)) for piece in plan)
     flying = deque(islice(fetches, FETCHES))
     done, total = 0, sum(piece.nbytes for piece in plan)
     try:
         on_progress(done, total)
         for piece in plan:
             data = await flying.popleft()
-            if data is None:
-                raise SourceError(f"{piece.file} vanished from {folder.label} while it was being read.")
             flying.extend(islice(fetches, 1))
-            await packer.pack(piece, data)
+            await packer.pack(piece, data, keep=False)
             on_progress(done := done + piece.nbytes, total)
         await packer.finish()
     finally:
