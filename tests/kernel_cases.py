@@ -9,10 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from jird import graph as g
-from jird.compiler import GpuBackend, NumPyBackend, Shard, Tuning, lower
+from jird.compiler import GpuBackend, NumPyBackend, Tuning, lower
+from jird.compiler.synthetic import Synthetic
 
 FORMATS = [g.F32, g.F16, g.BF16, g.Q8, g.Q4]
 CASES = {}
+# A value on the edge between two that a cache can hold may round to either. This is the distance between
+# them, as a share of the largest magnitude.
+STEP = {"f32": 0, "f16": 2**-10, "q8": 2 / 255}
 
 
 def tunings(adapter):
@@ -23,27 +27,11 @@ def tunings(adapter):
     }
 
 
-class Bench:
-    """Makes random leaves, and remembers their values for both back ends."""
-
+class Bench(Synthetic):
     def __init__(self, tuning, seed=0):
-        self.random = np.random.default_rng(seed)
+        super().__init__(seed)
         self.tuning = tuning
-        self.slots, self.weights, self.words = {}, {}, {}
         self.tolerance = 2e-5
-
-    def normal(self, *shape):
-        return self.random.standard_normal(shape, np.float32)
-
-    def slot(self, values, cursor=None):
-        slot = g.Slot(values.shape, values.dtype, cursor)
-        self.slots[slot] = values
-        return slot
-
-    def cursor(self, *sequences):
-        cursor = g.Cursor(len(sequences))
-        self.slots[cursor] = np.array(sequences, np.int32)
-        return cursor
 
     def x(self, tokens, width, positions=(0, 0)):
         """Two sequences, of which the second is shorter. Its unused tokens are poison."""
@@ -52,51 +40,11 @@ class Bench:
         values[1, lengths[1] :] = np.nan
         return self.slot(values, self.cursor(*zip(positions, lengths, strict=True)))
 
-    def vector(self, size):
-        weight = g.Weight("vector", (size,), g.F32)
-        self.weights[weight] = 1 + self.normal(size) / 3
-        self.words[weight] = self.weights[weight].view(np.uint32)[:, None]
-        return weight
-
-    def matrix(self, rows, width, format=g.F32):
-        weight = g.Weight("matrix", (rows, width), format)
-        self.words[weight] = format.pack(self.normal(rows, width) / np.float32(width**0.5))
-        self.weights[weight] = format.unpack(self.words[weight], width)
-        return weight
-
     def linear(self, x, rows, format=g.F32, bias=False):
         return g.Linear(x, self.matrix(rows, x.width, format), self.vector(rows) if bias else None)
 
     def norm(self, x, size=None):
         return g.RMSNorm(x, self.vector(size or x.width), 1e-2)
-
-    def rope_table(self, positions, size):
-        angles = self.normal(positions, size // 2) * 3
-        return g.Constant(np.concatenate([np.cos(angles), np.sin(angles)], axis=1))
-
-    async def run(self, backend, outputs):
-        run = await backend.compile(outputs)
-        for slot, values in self.slots.items():
-            backend.write(slot, values)
-        if isinstance(backend, NumPyBackend):
-            backend.memory |= self.weights
-        else:
-            for shard in {m for d in lower(outputs, self.tuning) for m in d.memories if isinstance(m, Shard)}:
-                words = np.zeros((shard.bank.rows, shard.bank.row_bytes // 4), np.uint32)
-                for weight, rows in shard.bank.places():
-                    words[rows] = self.words[weight]
-                backend.gpu.write(backend.buffer(shard), words[shard.first :][: shard.rows].tobytes())
-        run(1)
-        results = [await backend.read(x, 0, x.nbytes // x.dtype.itemsize) for x in outputs]
-        await backend.check()
-        return [self.live(x, values.reshape(x.shape)) for x, values in zip(outputs, results, strict=True)]
-
-    def live(self, tensor, values):
-        if tensor.cursor is None:
-            return values
-        return np.concatenate(
-            [rows[:n] for rows, (_, n) in zip(values, self.slots[tensor.cursor], strict=True)]
-        )
 
 
 async def check(name, gpu, tuning, seed=0):
@@ -107,19 +55,18 @@ async def check(name, gpu, tuning, seed=0):
     backend = GpuBackend(gpu, bench.tuning)
     for want, got in zip(expected, await bench.run(backend, outputs), strict=True):
         assert np.isfinite(want).all() and np.abs(want).max() > 0.01, name
-        # A value on the edge between two f16 numbers may round to either.
-        bound = 2**-10 if want.dtype == np.float16 else bench.tolerance
-        error = np.abs(got.astype(np.float32) - want).max() / np.abs(want).max()
-        assert error < bound, f"{name}: error {error:.2g}"
-    for buffer in backend.buffers.values():
-        gpu.free(buffer)
+        error = np.abs(got - want).max() / np.abs(want).max()
+        assert error < bench.tolerance, f"{name}: error {error:.2g}"
+    backend.release()
     return [each.kernel.name for each in lower(outputs, bench.tuning)]
 
 
 def case(**choices):
     def register(build):
         for values in itertools.product(*choices.values()):
-            label = "-".join([build.__name__, *(getattr(value, "name", str(value)) for value in values)])
+            label = "-".join(
+                [build.__name__, *(getattr(value, "name", str(value)).replace(" ", "") for value in values)]
+            )
             CASES[label] = lambda bench, values=values: build(bench, *values)
 
     return register
@@ -182,10 +129,12 @@ def last(b, width):
     return [g.Last(b.x(9, width))]
 
 
-@case(size=[6, 72], dtype=["float16", "float32"])
-def heads(b, size, dtype):
+@case(kind=[(6, "f16"), (6, "f32"), (72, "f16"), (72, "f32"), (128, "q8")])
+def heads(b, kind):
+    size, encoding = kind
+    b.tolerance = max(b.tolerance, STEP[encoding])
     x, table = b.x(5, 3 * size, (11, 2)), b.rope_table(16, size)
-    caches = [b.slot(b.normal(2, 16, x.width).astype(dtype)) for _ in range(2)]
+    caches = [b.cache(b.normal(2, 16, x.width), encoding) for _ in range(2)]
     return [g.Rope(x, table), g.Store(caches[0], g.Rope(b.norm(x, size), table)), g.Store(caches[1], x)]
 
 
@@ -196,32 +145,36 @@ def attention_without_cache(b, size):
     return [g.Attention(q, k, v, size, size**-0.5)]
 
 
-def self_attention(b, tokens, positions, size, group, dtype, normed=True):
+def self_attention(b, tokens, positions, size, group, encoding, normed=True):
     context = max(positions) + tokens
     x, table = b.x(tokens, 20, positions), b.rope_table(context, size)
     q, k, v = (b.linear(x, heads * size, bias=True) for heads in (2 * group, 2, 2))
     q, k = (g.Rope(b.norm(t, size) if normed else t, table) for t in (q, k))
     stores = []
     for new in (k, v):
-        old = b.normal(2, context, 2 * size).astype(dtype)
+        old = b.normal(2, context, 2 * size)
         for sequence, position in zip(old, positions, strict=True):
             sequence[position:] = 60000  # what an earlier request left must have no effect
-        stores.append(g.Store(b.slot(old), new))
-    if dtype == "float16":  # the new keys and values may round to either neighbour
-        b.tolerance = 2**-9
+        stores.append(g.Store(b.cache(old, encoding), new))
+    b.tolerance = max(b.tolerance, 2 * STEP[encoding])  # a step in a new key, and one in a new value
     return [g.Attention(q, *stores, size, 2 * size**-0.5)]
 
 
-@case(size=[10, 128], dtype=["float16", "float32"])
-def prefill_attention(b, size, dtype):
-    return self_attention(b, 37, (95, 0), size, 3, dtype)
+@case(size=[10, 128], encoding=["f16", "f32"])
+def prefill_attention(b, size, encoding):
+    return self_attention(b, 37, (95, 0), size, 3, encoding)
 
 
-@case(shape=[(6, 1), (24, 7), (64, 3), (128, 2), (512, 4)], dtype=["float16", "float32"])
-def decode_attention(b, shape, dtype):
-    return self_attention(b, 1, (133, 0), *shape, dtype, normed=shape[0] != 64)
+@case(shape=[(6, 1), (24, 7), (64, 3), (128, 2), (512, 4)], encoding=["f16", "f32"])
+def decode_attention(b, shape, encoding):
+    return self_attention(b, 1, (133, 0), *shape, encoding, normed=shape[0] != 64)
 
 
 @case()
 def long_decode_attention(b):
-    return self_attention(b, 1, (2500, 1024), 12, 2, "float32")
+    return self_attention(b, 1, (2500, 1024), 12, 2, "f32")
+
+
+@case(tokens=[1, 37], size=[64, 128])
+def q8_attention(b, tokens, size):
+    return self_attention(b, tokens, (70, 0), size, 5, "q8")

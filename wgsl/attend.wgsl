@@ -7,10 +7,12 @@
 #include "parts/bindings.wgsl"
 #include "parts/softmax.wgsl"
 #include "parts/partials.wgsl"
-#from "parts/prepare.wgsl" import prepare
+#from "parts/prepare.wgsl" import keep, prepare
 #for name in "qkv"
 {{ prepare(name, size, *steps[loop.index0]) }}
 #endfor
+{{ keep("k", "keys", bindings[0].encoding) }}
+{{ keep("v", "values", bindings[1].encoding) }}
 
 const THREADS = 128u;
 const GROUP = {{ group }}u;
@@ -23,15 +25,6 @@ var<workgroup> mixes: array<mat4x4f, THREADS / 2u>;
 
 fn query_quads(quad: u32) -> mat4x4f {
     return mat4x4f(queries[quad * 4u], queries[quad * 4u + 1u], queries[quad * 4u + 2u], queries[quad * 4u + 3u]);
-}
-
-// Rounds as the cache does, so that a token looks the same now as it will later.
-fn as_cached(values: vec4f) -> vec4f {
-#if bindings[0].half
-    return vec4f(unpack2x16float(pack_halves(values.xy)), unpack2x16float(pack_halves(values.zw)));
-#else
-    return values;
-#endif
 }
 
 @compute @workgroup_size(THREADS)
@@ -59,12 +52,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     if group.y == 0u {
         if strand == 0u {
-            let key = as_cached(prepared_k(batch, kv_head, quad, position));
-            let value = as_cached(prepared_v(batch, kv_head, quad, position));
-            if group.x % CREWS == 0u {
-                set_keys_quad(base + position, kv_head, quad, key);
-                set_values_quad(base + position, kv_head, quad, value);
-            }
+            let key = keep_k(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
+            let value = keep_v(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
             dots[quad] = key * query_quads(quad);
             mixed = mat4x4f(value, value, value, value);
         }

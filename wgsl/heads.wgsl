@@ -1,8 +1,9 @@
 // Prepares the heads of a step's tokens, and writes them to the cache if there is one. A thread takes a quad.
 
 #include "parts/bindings.wgsl"
-#from "parts/prepare.wgsl" import prepare
+#from "parts/prepare.wgsl" import keep, prepare
 {{ prepare("x", size, *steps) }}
+{{ keep("x", "out", bindings[0].encoding) }}
 
 const QUADS = {{ (size + 3) // 4 }}u;
 
@@ -14,5 +15,5 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let at = id.z * TOKENS + id.y;
     let position = cursors[id.z].position + id.y;
     let destination = {{ "id.z * %du + position" % context if context else "at" }};
-    set_out_quad(destination, head, quad, prepared_x(at, head, quad, position));
+    keep_x(at, head, quad, position, destination, true);
 }

@@ -1,25 +1,35 @@
 // A projection of one token or a few, which is bound by reading the weights.
 //
-// A team of threads takes four rows and a tile of tokens. Its lanes take the blocks of those rows in turn,
-// and add up their sums once, at the end. A team of one needs no barrier.
+// A team of threads takes a tile of tokens and some stacks of four rows. Its lanes take the blocks of those
+// rows in turn, and add up their sums once, at the end: by shuffles as far as a subgroup reaches, and then
+// through workgroup memory. A team of one needs neither.
+// Codes are multiplied as they are. A group's scale and offset come in once, through the sum of its x.
 // A folded RMSNorm multiplies x by the gain on the way in, and the sums by 1/rms on the way out.
+
+#if reach > 1
+enable subgroups;
+#endif
 
 #include "parts/bindings.wgsl"
 #include "parts/weights.wgsl"
 #include "parts/finish.wgsl"
 
-const THREADS = 64u;
+#set normed = eps is not none
+#set quads_a_load = 32 // format.bits
+#set quads_a_group = [format.group // 4 or 8, 8] | min
+const THREADS = {{ threads }}u;
 const TEAM = {{ team }}u;
+const REACH = {{ reach }}u;
 const TILE = {{ tile }}u;
+const STACKS = {{ stacks }}u;
 
-struct Total { sums: vec4f, squares: f32 }
-
-#if team > 1
-var<workgroup> totals: array<array<Total, THREADS>, TILE>;
+#if team > reach
+var<workgroup> shared_sums: array<array<vec4f, THREADS / REACH>, TILE * STACKS>;
+var<workgroup> shared_squares: array<array<f32, THREADS / REACH>, TILE>;
 #endif
 
-fn normalised(total: Total) -> vec4f {
-    return total.sums{{ " * inverseSqrt(total.squares / %d.0 + %r)" % (width, eps) if eps is not none }};
+fn inverse_rms(squares: f32) -> f32 {
+    return {{ "inverseSqrt(squares / %d.0 + %r)" % (width, eps) if normed else "1.0" }};
 }
 
 @compute @workgroup_size(THREADS)
@@ -28,65 +38,106 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let token = group.x * TILE;
     if token >= live { return; }
     let lane = thread % TEAM;
-    let row = (group.y * (THREADS / TEAM) + thread / TEAM) * 4u;
-    let rows = min(row + vec4u(0u, 1u, 2u, 3u), vec4u(ROWS - 1u));
+    let row = (group.y * (THREADS / TEAM) + thread / TEAM) * 4u * STACKS;
+#for r in range(4 * stacks)
+    let row{{ r }} = min(row + {{ r }}u, ROWS - 1u);
+    var words{{ r }}: vec4u;
+#endfor
 #for t in range(tile)
     let at{{ t }} = group.z * TOKENS + min(token + {{ t }}u, live - 1u);
-    var total{{ t }} = Total();
+    var squares{{ t }} = 0.0;
+    #for s in range(stacks)
+    var sums{{ t }}_{{ s }} = vec4f();
+    #endfor
 #endfor
 
     for (var block = lane; block < BLOCKS; block += TEAM) {
-    #for r in range(4)
-        var affine{{ r }}: vec2f;
-        var words{{ r }}: vec4u;
-    #endfor
-    #for quad in range(8)
+    #for quads in range(8) | batch(quads_a_group)
         {
-        #for r in range(4) if quad * 4 % (format.group or 32) == 0
-            affine{{ r }} = load_affine(rows[{{ r }}], block, {{ quad }}u);
-        #endfor
-        #for r in range(4) if quad % (32 // format.bits) == 0
-            words{{ r }} = load_words(rows[{{ r }}], block, {{ quad }}u);
-        #endfor
-            let w = mat4x4f(
-            #for r in range(4)
-                decode(words{{ r }}, {{ quad }}u, affine{{ r }}),
-            #endfor
-            );
-        #if eps is not none
-            let gain = gain_quad(0u, 0u, block * 8u + {{ quad }}u);
-        #endif
         #for t in range(tile)
-            let x{{ t }} = x_quad(at{{ t }}, 0u, block * 8u + {{ quad }}u);
-            #if eps is none
-            total{{ t }}.sums += x{{ t }} * w;
-            #else
-            total{{ t }}.sums += (x{{ t }} * gain) * w;
-            total{{ t }}.squares += dot(x{{ t }}, x{{ t }});
+            var x_sum{{ t }} = vec4f();
+            #for s in range(stacks)
+            var dots{{ t }}_{{ s }} = vec4f();
+            #endfor
+        #endfor
+        #for quad in quads
+            {
+            #for r in range(4 * stacks) if quad % quads_a_load == 0
+                words{{ r }} = load_words(row{{ r }}, block, {{ quad }}u);
+            #endfor
+            #for s in range(stacks)
+                let w{{ s }} = transpose(mat4x4f(
+                #for r in range(4 * s, 4 * s + 4)
+                    decode(words{{ r }}, {{ quad }}u),
+                #endfor
+                ));
+            #endfor
+            #for t in range(tile)
+                var x{{ t }} = x_quad(at{{ t }}, 0u, block * 8u + {{ quad }}u);
+                #if normed
+                squares{{ t }} += dot(x{{ t }}, x{{ t }});
+                x{{ t }} *= gain_quad(0u, 0u, block * 8u + {{ quad }}u);
+                #endif
+                x_sum{{ t }} += x{{ t }};
+                #for s in range(stacks)
+                dots{{ t }}_{{ s }} = multiply_add(w{{ s }}, x{{ t }}, dots{{ t }}_{{ s }});
+                #endfor
+            #endfor
+            }
+        #endfor
+        #for s in range(stacks)
+            #if format.group
+            let lines{{ s }} = transpose(mat4x2f(
+                #for r in range(4 * s, 4 * s + 4)
+                load_line(row{{ r }}, block, {{ quads[0] }}u),
+                #endfor
+            ));
             #endif
+            #for t in range(tile)
+                #if format.group
+            sums{{ t }}_{{ s }} += dots{{ t }}_{{ s }} * lines{{ s }}[0] + dot(x_sum{{ t }}, vec4f(1.0)) * lines{{ s }}[1];
+                #else
+            sums{{ t }}_{{ s }} += dots{{ t }}_{{ s }};
+                #endif
+            #endfor
         #endfor
         }
     #endfor
     }
 
-#if team == 1
-    #for t in range(tile)
-    if token + {{ t }}u < live { finish(at{{ t }}, row, normalised(total{{ t }})); }
-    #endfor
-#else
-    #for t in range(tile)
-    totals[{{ t }}][thread] = total{{ t }};
-    #endfor
-    workgroupBarrier();
-    for (var t = lane; t < min(TILE, live - token); t += TEAM) {
-        var total = Total();
-        for (var i = 0u; i < TEAM; i++) {
-            total.sums += totals[t][thread - lane + i].sums;
-        #if eps is not none
-            total.squares += totals[t][thread - lane + i].squares;
+#for t in range(tile)
+    #for distance in (1, 2, 4, 8, 16, 32, 64) if distance < reach
+        #if normed
+    squares{{ t }} += subgroupShuffleXor(squares{{ t }}, {{ distance }}u);
         #endif
+        #for s in range(stacks)
+    sums{{ t }}_{{ s }} += subgroupShuffleXor(sums{{ t }}_{{ s }}, {{ distance }}u);
+        #endfor
+    #endfor
+    if lane % REACH == 0u && token + {{ t }}u < live {
+    #if team > reach
+        shared_squares[{{ t }}][thread / REACH] = squares{{ t }};
+        #for s in range(stacks)
+        shared_sums[{{ t * stacks + s }}][thread / REACH] = sums{{ t }}_{{ s }};
+        #endfor
+    #else
+        #for s in range(stacks)
+        finish(at{{ t }}, row + {{ 4 * s }}u, sums{{ t }}_{{ s }} * inverse_rms(squares{{ t }}));
+        #endfor
+    #endif
+    }
+#endfor
+
+#if team > reach
+    workgroupBarrier();
+    for (var task = lane; task < min(TILE, live - token) * STACKS; task += TEAM) {
+        var sums = vec4f();
+        var squares = 0.0;
+        for (var i = 0u; i < TEAM / REACH; i++) {
+            sums += shared_sums[task][(thread - lane) / REACH + i];
+            squares += shared_squares[task / STACKS][(thread - lane) / REACH + i];
         }
-        finish(at0 + t, row, normalised(total));
+        finish(at0 + task / STACKS, row + task % STACKS * 4u, sums * inverse_rms(squares));
     }
 #endif
 }

@@ -38,7 +38,7 @@ async def draws(backend, logits, sampling, count, prompt=(), generated=()):
     backend.write(settings, sampling.pack())
     backend.write(counts, Sample.count(size, prompt, generated))
     backend.write(cursor, np.array([0, 1]))
-    run(count)
+    await run(count)
     tokens = (await backend.read(sample, 1, count)).tolist()
     assert (await backend.read(cursor, 0, 2)).tolist() == [count, 1]
     assert (await backend.read(next_id, 0, 1)).tolist() == tokens[-1:]

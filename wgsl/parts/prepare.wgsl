@@ -1,34 +1,78 @@
-// prepared_x(row, head, quad, position): a quad of a head of `x`, after its RMSNorm and its RoPE, if any.
+// prepared_x(row, head, quad, position) is a quad of a head of `x`, after its RMSNorm and its RoPE, if any.
 // Each thread sums the head's squares for itself. A head is short, and that spares a barrier.
 
 #macro prepare(x, size, eps, turned)
+#if size % 8 == 0
+fn gained_{{ x }}(row: u32, head: u32, quad: u32) -> vec4f {
+    return {{ x }}_quad(row, head, quad){{ " * %s_gain_quad(0u, 0u, quad)" % x if eps is not none }};
+}
+#else
 fn gained_{{ x }}(row: u32, head: u32, i: u32) -> f32 {
     return {{ x }}_at(row, head * {{ size }}u + i){{ " * %s_gain_at(0u, i)" % x if eps is not none }};
 }
+#endif
 
-fn prepared_{{ x }}(row: u32, head: u32, quad: u32, position: u32) -> vec4f {
-#if turned
+fn turned_{{ x }}(row: u32, head: u32, quad: u32, position: u32) -> vec4f {
+#if not turned
+    return {{ x }}_quad(row, head, quad);
+#elif size % 8 == 0
+    const HALF = {{ size // 8 }}u;  // quads
+    let sine = rope_quad(position, 0u, HALF + quad % HALF) * select(1.0, -1.0, quad < HALF);
+    return gained_{{ x }}(row, head, quad) * rope_quad(position, 0u, quad % HALF)
+        + gained_{{ x }}(row, head, (quad + HALF) % (2u * HALF)) * sine;
+#else
     const HALF = {{ size // 2 }}u;
     var values = vec4f();
-    #for lane in range(4)
-    if quad * 4u + {{ lane }}u < {{ size }}u {
-        let i = (quad * 4u + {{ lane }}u) % HALF;
-        let turn = vec2f(rope_at(position, i), rope_at(position, HALF + i));
-        let pair = vec2f(gained_{{ x }}(row, head, i), gained_{{ x }}(row, head, HALF + i));
-        values[{{ lane }}] = dot(pair, select(turn.yx, vec2f(turn.x, -turn.y), quad * 4u + {{ lane }}u < HALF));
+    for (var i = quad * 4u; i < min(quad * 4u + 4u, 2u * HALF); i++) {
+        let sine = rope_at(position, HALF + i % HALF) * select(1.0, -1.0, i < HALF);
+        values[i % 4u] = gained_{{ x }}(row, head, i) * rope_at(position, i % HALF)
+            + gained_{{ x }}(row, head, (i + HALF) % (2u * HALF)) * sine;
     }
-    #endfor
-    #if eps is not none
-    var squares = 0.0;
+    return values;
+#endif
+}
+
+fn inverse_rms_{{ x }}(row: u32, head: u32) -> f32 {
+#if eps is none
+    return 1.0;
+#else
+    var squares = vec4f();
     for (var i = 0u; i < {{ (size + 3) // 4 }}u; i++) {
         let x = {{ x }}_quad(row, head, i);
-        squares += dot(x, x);
+        squares += x * x;
     }
-    values *= inverseSqrt(squares / {{ size }}.0 + {{ eps }});
-    #endif
-    return values;
+    return inverseSqrt(dot(squares, vec4f(1.0 / {{ size }}.0)) + {{ eps }});
+#endif
+}
+
+fn prepared_{{ x }}(row: u32, head: u32, quad: u32, position: u32) -> vec4f {
+    return turned_{{ x }}(row, head, quad, position) * inverse_rms_{{ x }}(row, head);
+}
+#endmacro
+
+// keep_x(...) prepares a quad, writes it to a row of `cache` if asked, and returns it as the cache rounds it.
+#macro keep(x, cache, encoding)
+fn keep_{{ x }}(row: u32, head: u32, quad: u32, position: u32, cache_row: u32, write: bool) -> vec4f {
+    let values = prepared_{{ x }}(row, head, quad, position);
+#if encoding == "q8"
+    var extremes = vec2f(-3e38);  // -lowest and highest, of the group of 16 quads
+    for (var i = quad / 16u * 16u; i < quad / 16u * 16u + 16u; i++) {
+        let v = turned_{{ x }}(row, head, i, position);
+        extremes = max(extremes, vec2f(-min(min(v.x, v.y), min(v.z, v.w)), max(max(v.x, v.y), max(v.z, v.w))));
+    }
+    extremes *= inverse_rms_{{ x }}(row, head);
+    let affine = pack_halves(vec2f(max((extremes.x + extremes.y) / 255.0, 0x1p-14), -extremes.x));
+    let line = unpack2x16float(affine);
+    let codes = clamp(round((values - line.y) / line.x), vec4f(), vec4f(255.0));
+    if write { set_{{ cache }}_codes(cache_row, head, quad, codes, affine); }
+    return codes * line.x + line.y;
 #else
-    return {{ x }}_quad(row, head, quad);
+    if write { set_{{ cache }}_quad(cache_row, head, quad, values); }
+    #if encoding == "f16"
+    return vec4f(unpack2x16float(pack_halves(values.xy)), unpack2x16float(pack_halves(values.zw)));
+    #else
+    return values;
+    #endif
 #endif
 }
 #endmacro

@@ -15,11 +15,20 @@ fn load_words(row: u32, block: u32, quad: u32) -> vec4u {
 
 #include "parts/affine.wgsl"
 
-fn decode(words: vec4u, quad: u32, affine: vec2f) -> vec4f {
-#if format.bits == 4
-    return unpack4x8unorm((words[quad / 2u] >> (quad % 2u * 4u)) & 0x0f0f0f0fu) * (affine.x * 255.0) + affine.y;
-#elif format.bits == 8
-    return unpack4x8unorm(words[quad % 4u]) * (affine.x * 255.0) + affine.y;
+// The floats of a float format. For codes: (code + BIAS) / UNIT, whichever is cheapest to make.
+fn decode(words: vec4u, quad: u32) -> vec4f {
+#if format.group
+    #set word = "words[quad / 2u]" if format.bits == 4 else "words[quad % 4u]"
+    #set low = "quad % 2u * 4u" if format.bits == 4 else "0u"
+    #if unorm
+    return unpack4x8unorm(({{ word }} >> ({{ low }})){{ " & 0x0f0f0f0fu" if format.bits == 4 }});
+    #else
+    // Each code goes to the top of the mantissa of 2^bits, which spares a conversion.
+    const TOP = {{ 23 - format.bits }}u;
+    let word = {{ word }} >> ({{ low }});
+    let moved = vec4u(word << TOP, word << (TOP - 8u), {{ "word << (TOP - 16u)" if format.bits == 4 else "word >> (16u - TOP)" }}, word >> (24u - TOP));
+    return bitcast<vec4f>((moved & vec4u({{ 2 ** format.bits - 1 }}u << TOP)) | vec4u({{ 127 + format.bits }}u << 23u));
+    #endif
 #elif format.bits == 16
     let pair = select(words.xy, words.zw, quad % 2u == 1u);
     #if format.name == "bf16"
@@ -32,6 +41,29 @@ fn decode(words: vec4u, quad: u32, affine: vec2f) -> vec4f {
 #endif
 }
 
-fn weight_quad(row: u32, block: u32, quad: u32) -> vec4f {
-    return decode(load_words(row, block, quad), quad, load_affine(row, block, quad));
+#if format.group
+const UNIT = {{ 255 if unorm else 1 }}.0;
+const BIAS = {{ 0 if unorm else 2 ** format.bits }}.0;
+
+// weight = decode(...) * line.x + line.y
+fn load_line(row: u32, block: u32, quad: u32) -> vec2f {
+    let affine = load_affine(row, block, quad);
+    return vec2f(affine.x * UNIT, affine.y - affine.x * BIAS);
+}
+#endif
+
+// Fetching and decoding are apart, so that a kernel can work while its loads are on their way.
+struct Fetched { words: vec4u, line: vec2f }
+
+fn fetch(row: u32, block: u32, quad: u32) -> Fetched {
+    return Fetched(load_words(row, block, quad), {{ "load_line(row, block, quad)" if format.group else "vec2f()" }});
+}
+
+fn weights_of(fetched: Fetched, quad: u32) -> vec4f {
+    return decode(fetched.words, quad){{ " * fetched.line.x + fetched.line.y" if format.group }};
+}
+
+// sums + w * x, as sixteen fused multiply-adds.
+fn multiply_add(w: mat4x4f, x: vec4f, sums: vec4f) -> vec4f {
+    return fma(w[3], x.wwww, fma(w[2], x.zzzz, fma(w[1], x.yyyy, fma(w[0], x.xxxx, sums))));
 }

@@ -2,7 +2,7 @@
 
 from jird.compiler.backend import Backend, GpuBackend, NumPyBackend, Program
 from jird.compiler.banks import Bank, Shard
-from jird.compiler.kernel import Dispatch, Scratch, dispatch
+from jird.compiler.kernel import Dispatch, Scratch, Work, dispatch
 from jird.compiler.lowering import lower
 from jird.compiler.tuning import Tuning
 
@@ -16,6 +16,7 @@ __all__ = [
     "Scratch",
     "Shard",
     "Tuning",
+    "Work",
     "dispatch",
     "lower",
 ]

@@ -12,8 +12,9 @@ from jird.compiler.tuning import Tuning
 from jird.errors import DeviceError
 from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
 from jird.host import Command, Gpu
+from jird.host.gpu import Replay
 
-Program = Callable[[int], None]
+Program = Callable[[int], Awaitable[None]]
 """Queues a graph to run a number of times."""
 
 
@@ -51,7 +52,7 @@ class NumPyBackend:
             if isinstance(node, Slot):
                 self.array(node)
 
-        def run(times: int) -> None:
+        async def run(times: int) -> None:
             with np.errstate(all="ignore"):  # as on a GPU, an overflow shows in the result
                 for _ in range(times):
                     self.memory.update(zip(outputs, evaluate(outputs, self.memory), strict=True))
@@ -92,21 +93,34 @@ class GpuBackend:
         return self.buffers[memory]
 
     async def compile(self, outputs: Sequence[Tensor]) -> Program:
-        return await self.link(lower(outputs, self.tuning))
+        commands = await self.commands(lower(outputs, self.tuning))
+        size = self.tuning.submit or len(commands)
+        parts = [self.gpu.program(commands[start : start + size]) for start in range(0, len(commands), size)]
 
-    async def link(self, dispatches: Sequence[Dispatch]) -> Program:
-        """Builds the pipelines, buffers and bind groups that the dispatches need."""
+        async def run(times: int) -> None:
+            if not self.tuning.submit:
+                return parts[0](times)
+            for part in parts * times:  # for devices that give wrong answers from a long submit
+                part(1)
+                await self.gpu.idle()
+            return None
+
+        return run
+
+    async def link(self, dispatches: Sequence[Dispatch]) -> Replay:
+        return self.gpu.program(await self.commands(dispatches))
+
+    async def commands(self, dispatches: Sequence[Dispatch]) -> list[Command]:
+        """Builds the pipelines and buffers that the dispatches need."""
         kernels = [
             kernel for kernel in dict.fromkeys(d.kernel for d in dispatches) if kernel not in self.pipelines
         ]
         building = (self.gpu.pipeline(k.name, k.source(), [b.writable for b in k.bindings]) for k in kernels)
         self.pipelines.update(zip(kernels, await asyncio.gather(*building), strict=True))
-        return self.gpu.program(
-            [
-                Command(self.pipelines[d.kernel], [self.buffer(m) for m in d.memories], d.grid)
-                for d in dispatches
-            ]
-        )
+        return [
+            Command(self.pipelines[d.kernel], [self.buffer(m) for m in d.memories], d.grid)
+            for d in dispatches
+        ]
 
     def write(self, slot: Slot, values: Array) -> None:
         self.gpu.write(self.buffer(slot), values.astype(slot.dtype).tobytes())
@@ -118,7 +132,12 @@ class GpuBackend:
     async def check(self) -> None:
         await self.gpu.check()
 
+    def release(self) -> None:
+        """Frees this back end's buffers, and leaves the device open."""
+        while self.buffers:
+            self.gpu.free(self.buffers.popitem()[1])
+
     def close(self) -> None:
-        self.gpu.close()
-        self.buffers.clear()
+        self.release()
         self.pipelines.clear()
+        self.gpu.close()

@@ -32,7 +32,7 @@ class View(NamedTuple):
     width: int
     stride: int
     offset: int = 0
-    half: bool = False
+    encoding: str = "f32"  # or that of a cache
     span: int = 0
     scalar: bool = False  # threads write single values, which is a race within a vector
 
@@ -45,12 +45,13 @@ class Access(NamedTuple):
     stride: int
     offset: int
     span: int
+    width: int
 
 
 class Binding(NamedTuple):
     name: str  # empty when the kernel reaches it through views
     writable: bool
-    half: bool
+    encoding: str
     quads: bool  # every view of it can load four values at once
 
 
@@ -74,11 +75,20 @@ class Kernel:
         )
 
 
+class Work(NamedTuple):
+    """What a dispatch has to do at the least: in all, or for each key in the context."""
+
+    nbytes: int = 0
+    flops: int = 0
+    per_key: bool = False
+
+
 @dataclass(frozen=True)
 class Dispatch:
     kernel: Kernel
     memories: tuple[Memory, ...]
     grid: tuple[int, int, int]
+    work: Work = Work()  # noqa: RUF009 (a tuple is immutable)
 
 
 def dispatch(
@@ -97,12 +107,19 @@ def dispatch(
             quads = not operand.scalar and (operand.stride | operand.offset | span) % 4 == 0
             if operand.memory in bound:
                 quads &= bound[operand.memory].quads
-            bound[operand.memory] = Binding("", label in writes, operand.half, quads)
+            bound[operand.memory] = Binding("", label in writes, operand.encoding, quads)
             accesses.append(
-                Access(label, list(bound).index(operand.memory), operand.stride, operand.offset, span)
+                Access(
+                    label,
+                    list(bound).index(operand.memory),
+                    operand.stride,
+                    operand.offset,
+                    span,
+                    operand.width,
+                )
             )
         elif operand is not None:
-            bound[operand] = Binding(label, label in writes, False, False)
+            bound[operand] = Binding(label, label in writes, "", False)
     kernel = Kernel(name, tuple(constants.items()), tuple(bound.values()), tuple(accesses))
     return Dispatch(kernel, tuple(bound), grid)
 

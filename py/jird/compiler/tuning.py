@@ -1,4 +1,4 @@
-"""The sizes that shape the kernels on one device. They change speed, never meaning."""
+"""The choices that shape the kernels on one device. They change speed, never meaning."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,26 @@ from jird.host import Adapter
 @dataclass(frozen=True)
 class Tuning:
     binding_bytes: int = 128 << 20
+    submit: int = 0  # dispatches in each awaited submit; 0 puts whole steps in one pass
     chunk: int = 512  # the most tokens in one step of a prefill
+    dispatch_flops: float = 1e11  # the most work in one dispatch, lest a watchdog end it
     matvec_tokens: int = 16  # longer steps use the tiled matmul
-    team: int = 64  # the most threads that share a row of a matvec or of a norm
     splits: int = 32  # the workgroups that share the context of one head while decoding
+    unorm: bool = True  # codes become floats by unpack4x8unorm, rather than by setting mantissa bits
+
+    # The matvec
+    threads: int = 64  # in a workgroup
+    team: int = 64  # the most threads that share a row, in a norm too
+    stacks: int = 2  # the most sets of four rows that a team takes
+    busy_threads: int = 16384  # about as many as keep the device busy
+    subgroup: int = 1  # the threads that may add up their sums by shuffles
+
+    # The matmul: tokens and rows in a thread's registers, and the threads that share them
+    registers: tuple[int, int, int] = (4, 4, 1)
 
     @classmethod
     def of(cls, adapter: Adapter) -> "Tuning":
+        """What suits the adapter's kind, before anything is measured."""
         if adapter.software:  # barriers are dear on a CPU, and there are few cores to fill
-            return cls(adapter.binding_bytes, chunk=64, matvec_tokens=64, team=1, splits=2)
-        return cls(adapter.binding_bytes)
+            return cls(adapter.binding_bytes, chunk=64, matvec_tokens=64, splits=2, team=1, stacks=1)
+        return cls(adapter.binding_bytes, subgroup=adapter.subgroup)

@@ -2,7 +2,7 @@
 
 from jird.graph.evaluate import evaluate
 from jird.graph.formats import BF16, BLOCK, F16, F32, Q4, Q8, Format
-from jird.graph.ops import Attention, Gather, Last, Linear, Permute, RMSNorm, Rope, Store
+from jird.graph.ops import Attention, Cache, Gather, Last, Linear, Permute, RMSNorm, Rope, Store
 from jird.graph.sampling import Sample, Sampling
 from jird.graph.tensor import Array, Constant, Cursor, Elementwise, Slot, Tensor, Weight, in_order, silu
 
@@ -15,6 +15,7 @@ __all__ = [
     "Q8",
     "Array",
     "Attention",
+    "Cache",
     "Constant",
     "Cursor",
     "Elementwise",

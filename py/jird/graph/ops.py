@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jird.graph.formats import Q8
 from jird.graph.tensor import Array, Constant, Cursor, Slot, Tensor, Weight
 
 
@@ -68,18 +69,34 @@ class Rope(Tensor):
         return np.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).reshape(x.shape)
 
 
-class Store(Tensor):
-    """Writes this step's rows into a cache [batch, context, width]. Its value is the whole cache."""
+class Cache(Slot):
+    """Keys or values [batch, context, width], as f32, f16 or q8. A q8 row is packed like a row of weights."""
 
-    def __init__(self, cache: Slot, x: Tensor) -> None:
+    def __init__(self, batch: int, context: int, width: int, encoding: str) -> None:
+        dtype = {"f32": np.float32, "f16": np.float16, "q8": np.uint32}[encoding]
+        super().__init__((batch, context, Q8.row_words(width) if encoding == "q8" else width), dtype)
+        self.width, self.encoding = width, encoding
+
+    def encode(self, rows: Array) -> Array:
+        if self.encoding == "q8":
+            return Q8.pack(rows)
+        return np.asarray(np.clip(rows, np.finfo(self.dtype).min, np.finfo(self.dtype).max), self.dtype)
+
+    def decode(self, rows: Array) -> Array:
+        return Q8.unpack(rows, self.width) if self.encoding == "q8" else rows.astype(np.float32)
+
+
+class Store(Tensor):
+    """Writes this step's rows into a cache. Its value is the whole cache."""
+
+    def __init__(self, cache: Cache, x: Tensor) -> None:
         assert cache.width == x.width
         super().__init__(cache.shape, cache, x, _cursor(x))
-        self.cache, self.x, self.dtype = cache, x, cache.dtype
+        self.cache, self.x, self.dtype, self.width = cache, x, cache.dtype, cache.width
 
     def compute(self, cache: Array, x: Array, cursor: Array) -> Array:
-        largest = np.finfo(cache.dtype).max
         for sequence, rows, (position, length) in zip(cache, x, cursor, strict=True):
-            sequence[position : position + length] = np.clip(rows[:length], -largest, largest)
+            sequence[position : position + length] = self.cache.encode(rows[:length])
         return cache
 
 
@@ -93,18 +110,20 @@ class Attention(Tensor):
         self.heads, self.kv_heads = q.width // head_size, k.width // head_size
 
     def compute(self, q: Array, k: Array, v: Array, cursor: Array) -> Array:
-        def by_head(x: Array) -> Array:  # [tokens, width] as [kv heads, group, tokens, head size]
-            return (
-                x.astype(np.float32).reshape(len(x), self.kv_heads, -1, self.head_size).transpose(1, 2, 0, 3)
-            )
+        def by_head(node: Tensor, x: Array) -> Array:
+            """[tokens, width] as [kv heads, group, tokens, head size]."""
+            x = node.cache.decode(x) if isinstance(node, Store) else x
+            return x.reshape(len(x), self.kv_heads, -1, self.head_size).transpose(1, 2, 0, 3)
 
         out = np.zeros_like(q)
         for b, (position, length) in enumerate(cursor):
             end = position + length
-            scores = by_head(q[b, :length]) @ by_head(k[b, :end]).swapaxes(-1, -2) * self.scale
+            scores = (
+                by_head(self.q, q[b, :length]) @ by_head(self.k, k[b, :end]).swapaxes(-1, -2) * self.scale
+            )
             scores[..., np.arange(end) > np.arange(position, end)[:, None]] = -np.inf
             weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-            mixed = weights @ by_head(v[b, :end]) / weights.sum(axis=-1, keepdims=True)
+            mixed = weights @ by_head(self.v, v[b, :end]) / weights.sum(axis=-1, keepdims=True)
             out[b, :length] = mixed.transpose(2, 0, 1, 3).reshape(length, -1)
         return out
 

@@ -24,13 +24,10 @@ class Tensor:
 
     def __init__(self, shape: tuple[int, ...], *inputs: Tensor, cursor: Cursor | None = None) -> None:
         self.shape = shape
+        self.width = shape[-1]
         self.inputs = inputs
         # With a cursor, only the first `length` tokens of each sequence are defined.
         self.cursor = cursor
-
-    @property
-    def width(self) -> int:
-        return self.shape[-1]
 
     @property
     def nbytes(self) -> int:

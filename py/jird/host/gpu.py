@@ -1,11 +1,12 @@
 """The little of WebGPU that Jird uses, in the terms that both hosts share."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,7 +16,7 @@ from jird.host.files import Bytes, to_bytes
 
 T = TypeVar("T")
 
-MAP_READ, COPY_SRC, COPY_DST, STORAGE = 0x1, 0x4, 0x8, 0x80
+MAP_READ, COPY_SRC, COPY_DST, STORAGE, QUERY_RESOLVE = 0x1, 0x4, 0x8, 0x80, 0x200
 COMPUTE_STAGE = 0x4
 LARGEST_BINDING = 1 << 30  # larger ones gain nothing, and some drivers mishandle them
 
@@ -25,12 +26,20 @@ class Adapter:
     name: str
     software: bool
     binding_bytes: int
+    subgroup: int  # the least size of a subgroup; 1 without the feature
+    timestamps: bool
+    details: dict[str, Any]  # what the adapter says of itself, for reports
 
 
 class Command(NamedTuple):
     pipeline: Any
     buffers: Sequence[Any]
     grid: tuple[int, int, int]
+
+
+class Replay(Protocol):
+    def __call__(self, times: int, timed: bool = False) -> None:
+        """Submits a list of commands some number of times, in one compute pass."""
 
 
 class Gpu(ABC):
@@ -41,6 +50,7 @@ class Gpu(ABC):
         self.allocated = 0  # bytes
         # Read-back buffers are kept for reuse: Safari crashes when buffers are made and dropped in a loop.
         self._idle: dict[int, list[Any]] = defaultdict(list)
+        self._marks: Any = None
 
     def buffer(self, size: int, usage: int = STORAGE | COPY_SRC | COPY_DST) -> Any:
         self.allocated += size
@@ -84,17 +94,38 @@ class Gpu(ABC):
         result.add_done_callback(lambda done: done.cancelled() or done.exception())
         return result
 
+    def _small_buffer(self) -> Any:
+        """It takes timestamps, and reading it is a way to wait."""
+        self._marks = self._marks or self.buffer(16, QUERY_RESOLVE | COPY_SRC)
+        return self._marks
+
+    async def idle(self) -> None:
+        """Waits for the work that is queued."""
+        await self.read(self._small_buffer(), 0, 4, np.uint32)
+
+    async def seconds(self, replay: Replay, times: int) -> float:
+        """How long the GPU takes. Without timestamp queries, that includes the submit and the wait."""
+        if self.adapter.timestamps:
+            replay(times, timed=True)
+            self._resolve_timestamps(self._small_buffer())
+            start, end = await self.read(self._small_buffer(), 0, 16, np.int64)
+            return max(int(end - start), 1) / 1e9
+        await self.idle()
+        start = time.perf_counter()
+        replay(times)
+        await self.idle()
+        return float(time.perf_counter() - start)
+
     @abstractmethod
-    def write(self, buffer: Any, data: Bytes) -> None:
-        """Fills the start of a buffer."""
+    def write(self, buffer: Any, data: Bytes, offset: int = 0) -> None:
+        """The offset is a multiple of four, and the data is padded to one."""
 
     @abstractmethod
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         """Compiles a kernel that binds one storage buffer for each item of `writable`."""
 
     @abstractmethod
-    def program(self, commands: Sequence[Command]) -> Callable[[int], None]:
-        """A function that submits the commands some number of times, in one compute pass."""
+    def program(self, commands: Sequence[Command]) -> Replay: ...
 
     @abstractmethod
     async def check(self) -> None:
@@ -105,6 +136,10 @@ class Gpu(ABC):
 
     @abstractmethod
     def _create_buffer(self, size: int, usage: int) -> Any: ...
+
+    @abstractmethod
+    def _resolve_timestamps(self, buffer: Any) -> None:
+        """Copies the start and the end of the last timed pass."""
 
     @abstractmethod
     def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]: ...

@@ -5,10 +5,11 @@
  * @param {GPUDevice} device
  * @param {[GPUComputePipeline, GPUBindGroup, number, number, number][]} steps
  * @param {number} times
+ * @param {GPUComputePassDescriptor} [descriptor]
  */
-export function replay(device, steps, times) {
+export function replay(device, steps, times, descriptor) {
   const encoder = device.createCommandEncoder();
-  const pass = encoder.beginComputePass();
+  const pass = encoder.beginComputePass(descriptor);
   for (let i = 0; i < times; i++) {
     for (const [pipeline, group, x, y, z] of steps) {
       pass.setPipeline(pipeline);

@@ -2,9 +2,10 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from jird.graph import Constant, Rope, Slot, Store, Tensor
+from jird.graph import Cache, Constant, Rope, Store, Tensor
 from jird.layers.rotary import Rotary
 
 
@@ -12,9 +13,10 @@ class Step:
     """Graphs traced with one Step share its tables and caches. Without a cache dtype, nothing is kept."""
 
     def __init__(self, context: int, cache_dtype: DTypeLike | None) -> None:
-        self.context, self.cache_dtype = context, cache_dtype
+        self.context = context
+        self.encoding = cache_dtype and ("q8" if cache_dtype == "q8" else f"f{np.finfo(cache_dtype).bits}")
         self.tables: dict[Rotary, Constant] = {}
-        self.caches: dict[Hashable, Slot] = {}
+        self.caches: dict[Hashable, Cache] = {}
 
     def rotate(self, x: Tensor, rotary: Rotary) -> Tensor:
         if rotary not in self.tables:
@@ -23,8 +25,8 @@ class Step:
 
     def remember(self, key: Hashable, x: Tensor) -> Tensor:
         """The rows of every token so far, this step's last."""
-        if self.cache_dtype is None:
+        if self.encoding is None:
             return x
         if key not in self.caches:
-            self.caches[key] = Slot((x.shape[0], self.context, x.width), self.cache_dtype)
+            self.caches[key] = Cache(x.shape[0], self.context, x.width, self.encoding)
         return Store(self.caches[key], x)

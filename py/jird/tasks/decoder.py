@@ -103,7 +103,7 @@ class Decoder:
             submits = 2 if self.rate < 10 else MOST_SUBMITS
             while queued < end and len(flying) < submits:
                 steps = min(max(round(self.rate / 5 / submits), 1), MOST_STEPS, end - queued)
-                decode(steps)
+                await decode(steps)
                 flying.append(self.backend.read(self.drawn, queued, steps))
                 queued += steps
             tokens: list[int] = (await self._result(flying.popleft())).tolist()
@@ -138,7 +138,7 @@ class Decoder:
         run = await self.program(graph)
         self.backend.write(graph.ids, np.array(tokens))
         self.backend.write(self.cursor, np.array([len(self.tokens), len(tokens)]))
-        run(1)
+        await run(1)
         self.tokens += tokens
 
     async def _result(self, read: Awaitable[Array]) -> Array:

@@ -1,7 +1,7 @@
 """WebGPU through js-ffi."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from importlib import import_module, resources
 from typing import Any
 from urllib.parse import quote
@@ -13,9 +13,23 @@ from pyodide.ffi import JsException
 from jird.errors import DeviceError
 from jird.host.browser.ffi import plain
 from jird.host.files import Bytes
-from jird.host.gpu import LARGEST_BINDING, MAP_READ, Adapter, Command, Gpu, group_entries, layout_entries
+from jird.host.gpu import (
+    LARGEST_BINDING,
+    MAP_READ,
+    Adapter,
+    Command,
+    Gpu,
+    Replay,
+    group_entries,
+    layout_entries,
+)
 
 SCOPES = ("validation", "internal", "out-of-memory")  # the last is popped first, and explains the others
+REPORTED_LIMITS = (
+    "maxStorageBuffersPerShaderStage",
+    "maxComputeWorkgroupStorageSize",
+    "maxComputeInvocationsPerWorkgroup",
+)
 
 
 async def open_gpu(portable: bool = False) -> Gpu | None:
@@ -26,17 +40,28 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         return None
     sizes = ("maxBufferSize", "maxStorageBufferBindingSize")
     limits = {} if portable else {name: min(getattr(adapter.limits, name), LARGEST_BINDING) for name in sizes}
+    offered = set(js.Array.from_(adapter.features))
+    features = [] if portable else sorted(offered & {"subgroups", "timestamp-query"})
     try:
-        device = await adapter.requestDevice(plain({"requiredLimits": limits}))
+        device = await adapter.requestDevice(plain({"requiredLimits": limits, "requiredFeatures": features}))
     except JsException as error:
         raise DeviceError(
             f"The browser would not open the GPU ({error.message}). Reload the page."
         ) from error
     info = adapter.info
-    name = " ".join(filter(None, [info.vendor, info.architecture, info.description])) or "WebGPU"
-    software = bool(getattr(info, "isFallbackAdapter", False))
-    binding_bytes = min(getattr(device.limits, size) for size in sizes)
-    return BrowserGpu(device, Adapter(name, software, binding_bytes), await _replay())
+    described = Adapter(
+        name=" ".join(filter(None, [info.vendor, info.architecture, info.description])) or "WebGPU",
+        software=bool(getattr(info, "isFallbackAdapter", False)),
+        binding_bytes=min(getattr(device.limits, size) for size in sizes),
+        subgroup=getattr(info, "subgroupMinSize", 4) if "subgroups" in features else 1,
+        timestamps="timestamp-query" in features,
+        details={
+            "driver": js.navigator.userAgent,
+            "features": sorted(offered),
+            "limits": {name: getattr(adapter.limits, name) for name in (*sizes, *REPORTED_LIMITS)},
+        },
+    )
+    return BrowserGpu(device, described, await _replay())
 
 
 async def _replay() -> Any:
@@ -54,17 +79,18 @@ class BrowserGpu(Gpu):
         self.device, self.queue, self.replay = device, device.queue, replay
         self.failure: str | None = None
         self._open_scopes()
+        self.queries = adapter.timestamps and device.createQuerySet(plain({"type": "timestamp", "count": 2}))
 
     def _open_scopes(self) -> None:
         # WebGPU reports no failure outside an error scope, so some are always open.
         for scope in SCOPES:
             self.device.pushErrorScope(scope)
 
-    def write(self, buffer: Any, data: Bytes) -> None:
+    def write(self, buffer: Any, data: Bytes, offset: int = 0) -> None:
         source: Any = plain(memoryview(data)).buffer if isinstance(data, bytes) else data
         if spare := -source.byteLength % 4:
             source = source.transfer(source.byteLength + spare)
-        self.queue.writeBuffer(buffer, 0, source)
+        self.queue.writeBuffer(buffer, offset, source)
 
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         layout = self.device.createBindGroupLayout(plain({"entries": layout_entries(writable)}))
@@ -79,14 +105,19 @@ class BrowserGpu(Gpu):
             await self.check()  # the shader's own error says more
             raise DeviceError(f"The GPU could not compile the {label} kernel: {error.message}") from error
 
-    def program(self, commands: Sequence[Command]) -> Callable[[int], None]:
+    def program(self, commands: Sequence[Command]) -> Replay:
         def bind(layout: Any, buffers: Sequence[Any]) -> Any:
             return self.device.createBindGroup(plain({"layout": layout, "entries": group_entries(buffers)}))
 
         steps = plain(
             [(pipeline, bind(layout, buffers), *grid) for (layout, pipeline), buffers, grid in commands]
         )
-        return lambda times: self.replay(self.device, steps, times)
+
+        def replay(times: int, timed: bool = False) -> None:
+            marks = {"querySet": self.queries, "beginningOfPassWriteIndex": 0, "endOfPassWriteIndex": 1}
+            self.replay(self.device, steps, times, plain({"timestampWrites": marks}) if timed else None)
+
+        return replay
 
     async def check(self) -> None:
         popped = asyncio.gather(*(self.device.popErrorScope() for _ in SCOPES))
@@ -107,6 +138,11 @@ class BrowserGpu(Gpu):
 
     def _create_buffer(self, size: int, usage: int) -> Any:
         return self.device.createBuffer(plain({"size": size, "usage": usage}))
+
+    def _resolve_timestamps(self, buffer: Any) -> None:
+        encoder = self.device.createCommandEncoder()
+        encoder.resolveQuerySet(self.queries, 0, 2, buffer, 0)
+        self.queue.submit(plain([encoder.finish()]))
 
     def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]:
         encoder = self.device.createCommandEncoder()

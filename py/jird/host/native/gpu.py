@@ -1,7 +1,7 @@
 """WebGPU through the `wgpu` package."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,16 @@ import wgpu
 
 from jird.errors import DeviceError
 from jird.host.files import Bytes, to_bytes
-from jird.host.gpu import LARGEST_BINDING, MAP_READ, Adapter, Command, Gpu, group_entries, layout_entries
+from jird.host.gpu import (
+    LARGEST_BINDING,
+    MAP_READ,
+    Adapter,
+    Command,
+    Gpu,
+    Replay,
+    group_entries,
+    layout_entries,
+)
 
 # wgpu grants the adapter's best limits unless asked for others. These are WebGPU's defaults.
 DEFAULT_LIMITS = {
@@ -21,6 +30,7 @@ DEFAULT_LIMITS = {
     "max-compute-workgroup-size-x": 256,
     "max-compute-workgroups-per-dimension": 65535,
 }
+LEAST_SUBGROUP = 4  # that WebGPU allows; wgpu does not tell the adapter's own
 
 
 async def open_gpu(portable: bool = False) -> Gpu | None:
@@ -33,10 +43,22 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
     sizes = ("max-buffer-size", "max-storage-buffer-binding-size")
     if not portable:
         limits |= {name: min(adapter.limits[name], LARGEST_BINDING) for name in sizes}
+    features = set() if portable else adapter.features & {"subgroup", "timestamp-query"}
     with _reported():
-        device = adapter.request_device_sync(required_limits=limits)
-    software = adapter.info["adapter_type"] == "CPU"
-    return NativeGpu(device, Adapter(adapter.info["device"], software, min(limits[name] for name in sizes)))
+        device = adapter.request_device_sync(required_limits=limits, required_features=list(features))
+    described = Adapter(
+        name=adapter.info["device"],
+        software=adapter.info["adapter_type"] == "CPU",
+        binding_bytes=min(limits[name] for name in sizes),
+        subgroup=LEAST_SUBGROUP if "subgroup" in features else 1,
+        timestamps="timestamp-query" in features,
+        details={
+            "driver": adapter.info["description"],
+            "features": sorted(adapter.features),
+            "limits": {name: adapter.limits[name] for name in DEFAULT_LIMITS},
+        },
+    )
+    return NativeGpu(device, described)
 
 
 @contextmanager
@@ -51,13 +73,15 @@ class NativeGpu(Gpu):
     def __init__(self, device: Any, adapter: Adapter) -> None:
         super().__init__(adapter)
         self.device = device
+        self.queries = device.create_query_set(type="timestamp", count=2) if adapter.timestamps else None
 
-    def write(self, buffer: Any, data: Bytes) -> None:
+    def write(self, buffer: Any, data: Bytes, offset: int = 0) -> None:
         data = to_bytes(data)
         with _reported():
-            self.device.queue.write_buffer(buffer, 0, data + bytes(-len(data) % 4))
+            self.device.queue.write_buffer(buffer, offset, data + bytes(-len(data) % 4))
 
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
+        source = source.replace("enable subgroups;", "")  # naga has the functions, but not the directive
         with _reported():
             layout = self.device.create_bind_group_layout(entries=layout_entries(writable))
             return layout, self.device.create_compute_pipeline(
@@ -66,17 +90,22 @@ class NativeGpu(Gpu):
                 compute={"module": self.device.create_shader_module(label=label, code=source)},
             )
 
-    def program(self, commands: Sequence[Command]) -> Callable[[int], None]:
+    def program(self, commands: Sequence[Command]) -> Replay:
         with _reported():
             steps = [
                 (pipeline, self.device.create_bind_group(layout=layout, entries=group_entries(buffers)), grid)
                 for (layout, pipeline), buffers, grid in commands
             ]
 
-        def replay(times: int) -> None:
+        def replay(times: int, timed: bool = False) -> None:
             with _reported():
                 encoder = self.device.create_command_encoder()
-                compute = encoder.begin_compute_pass()
+                marks = {
+                    "query_set": self.queries,
+                    "beginning_of_pass_write_index": 0,
+                    "end_of_pass_write_index": 1,
+                }
+                compute = encoder.begin_compute_pass(timestamp_writes=marks if timed else None)
                 for pipeline, group, grid in steps * times:
                     compute.set_pipeline(pipeline)
                     compute.set_bind_group(0, group)
@@ -95,6 +124,11 @@ class NativeGpu(Gpu):
     def _create_buffer(self, size: int, usage: int) -> Any:
         with _reported():
             return self.device.create_buffer(size=size, usage=usage)
+
+    def _resolve_timestamps(self, buffer: Any) -> None:
+        encoder = self.device.create_command_encoder()
+        encoder.resolve_query_set(self.queries, 0, 2, buffer, 0)
+        self.device.queue.submit([encoder.finish()])
 
     def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]:
         with _reported():

@@ -1,0 +1,73 @@
+"""Attention, and what is done to heads on their way to it."""
+
+from collections.abc import Hashable
+
+from jird.compiler.fusion import CachedAttention, Heads
+from jird.compiler.kernel import Scratch, Work
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil
+from jird.graph import Attention
+
+TILE = 32  # queries in a workgroup of attention.wgsl, and keys in a pass of attend.wgsl
+
+
+def prepare(builder: Builder, group: Heads) -> None:
+    x = group.source
+    size = group.rope.table.width if group.rope else x.width
+    operands: Operands = {"out": builder.view(group.nodes[0], size)}
+    constants: dict[str, Hashable] = {
+        "steps": _steps(builder, "x", group, size, operands),
+        "size": size,
+        "heads": x.width // size,
+        "context": group.store.shape[1] if group.store else None,
+    }
+    grid = (ceil(x.width // size * ceil(size, 4), THREADS), x.shape[1])
+    builder.emit("heads", x, grid, operands, constants)
+
+
+def prefill(builder: Builder, node: Attention) -> None:
+    tensors = {"q": node.q, "keys": node.k, "values": node.v, "out": node}
+    operands: Operands = {name: builder.view(tensor, node.head_size) for name, tensor in tensors.items()}
+    operands["cursors"] = node.cursor
+    grid = (node.heads, ceil(node.shape[1], TILE))
+    builder.emit("attention", node, grid, operands, _constants(node), work=_work(node))
+
+
+def decode(builder: Builder, group: CachedAttention) -> None:
+    node, size = group.attention, group.attention.head_size
+    splits = min(builder.tuning.splits, ceil(node.k.shape[1], TILE))
+    partials = Scratch(node.shape[0] * node.heads * (splits + 1) * (ceil(size, 4) + 1) * 16)
+    layout: dict[str, Hashable] = {"size": size, "heads": node.heads, "splits": splits}
+
+    operands: Operands = {"keys": builder.view(node.k, size), "values": builder.view(node.v, size)}
+    steps = tuple(_steps(builder, name, getattr(group, name), size, operands) for name in "qkv")
+    operands["partials"] = partials
+    grid = (node.kv_heads * ceil(node.heads // node.kv_heads, 4), splits + 1)
+    constants = _constants(node) | layout | {"steps": steps}
+    builder.emit("attend", node, grid, operands, constants, ("keys", "values", "partials"), _work(node))
+
+    operands = {"partials": partials, "cursors": node.cursor, "out": builder.view(node, size)}
+    builder.emit("merge", node, (node.heads, 1), operands, layout)
+
+
+def _steps(
+    builder: Builder, name: str, heads: Heads, size: int, operands: Operands
+) -> tuple[float | None, bool]:
+    """Binds what wgsl/parts/prepare.wgsl reads for these heads, and returns its (eps, turned)."""
+    operands[name] = builder.view(heads.source, size)
+    operands["cursors"] = heads.source.cursor
+    if heads.norm:
+        operands[f"{name}_gain"] = builder.view(heads.norm.gain)
+    if heads.rope:
+        operands["rope"] = builder.view(heads.rope.table)
+    return heads.norm.eps if heads.norm else None, heads.rope is not None
+
+
+def _constants(node: Attention) -> dict[str, Hashable]:
+    assert node.head_size <= 512, "a workgroup has a thread for each quad of a head"
+    group = node.heads // node.kv_heads
+    return {"size": node.head_size, "group": group, "scale": node.scale, "context": node.k.shape[1]}
+
+
+def _work(node: Attention) -> Work:
+    batch, tokens, width = node.shape
+    return Work(2 * node.k.nbytes // node.k.shape[1], 4 * batch * tokens * width, per_key=True)
