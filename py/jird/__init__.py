@@ -9,16 +9,30 @@ from jird.errors import (
     SourceError,
     UnsupportedError,
 )
-from jird.tasks.loading import load
+from jird.tasks.bench import bench
+from jird.tasks.cached import cached_models, delete_cached
+from jird.tasks.loading import estimate, load
 from jird.tasks.model import Model
-from jird.tasks.results import Done, ModelInfo, Progress, Reply, TextDelta, ThinkingDelta, Usage
+from jird.tasks.results import (
+    CachedModel,
+    Done,
+    Estimate,
+    ModelInfo,
+    Progress,
+    Reply,
+    TextDelta,
+    ThinkingDelta,
+    Usage,
+)
 from jird.text import Tokenizer
 
 __all__ = [
+    "CachedModel",
     "CheckpointError",
     "ContextError",
     "DeviceError",
     "Done",
+    "Estimate",
     "JirdError",
     "Model",
     "ModelInfo",
@@ -31,5 +45,9 @@ __all__ = [
     "Tokenizer",
     "UnsupportedError",
     "Usage",
+    "bench",
+    "cached_models",
+    "delete_cached",
+    "estimate",
     "load",
 ]

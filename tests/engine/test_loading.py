@@ -90,7 +90,7 @@ async def test_a_setting_that_means_nothing_is_a_notice(folder):
         ("model.safetensors", None, "no model.safetensors"),
         ("model.safetensors", lambda data: data[:-5], "model.safetensors .* cut short"),
         ("model.safetensors", lambda data: b"", "model.safetensors .* cut short"),
-        ("model.safetensors", lambda data: b"version https://git-lfs", "not a safetensors file"),
+        ("model.safetensors", lambda data: b"version https://git-lfs", "Git LFS pointer"),
     ],
 )
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
@@ -173,7 +173,7 @@ async def test_without_webgpu(tiny, monkeypatch):
     assert info.device == "cpu" and "NumPy" in info.notices[0]
     with pytest.raises(jird.DeviceError, match="WebGPU is not available"):
         await jird.load(tiny[0], device="gpu")
-    monkeypatch.setattr(host, "memory_budget", lambda on_gpu: 100_000)
+    monkeypatch.setattr(host, "memory_limit", lambda on_gpu: 100_000)
     with pytest.raises(jird.DeviceError, match="On the CPU this model needs"):
         await jird.load(tiny[0])
 

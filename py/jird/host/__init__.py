@@ -2,13 +2,35 @@
 
 import sys
 
-from jird.host.files import Bytes, Folder, to_bytes
+from jird.host.files import Bytes, Folder, Origin, to_bytes
 from jird.host.gpu import Adapter, Command, Gpu
 
 if sys.platform == "emscripten":
-    from jird.host.browser import memory_budget, open_folder, open_gpu, open_hub
+    from jird.host.browser import (
+        memory_budget,
+        memory_limit,
+        open_folder,
+        open_gpu,
+        open_hub,
+        open_picked,
+        open_stores,
+        picked_files,
+        recall,
+        remember,
+    )
 else:
-    from jird.host.native import memory_budget, open_folder, open_gpu, open_hub
+    from jird.host.native import (
+        memory_budget,
+        memory_limit,
+        open_folder,
+        open_gpu,
+        open_hub,
+        open_picked,
+        open_stores,
+        picked_files,
+        recall,
+        remember,
+    )
 
 __all__ = [
     "Adapter",
@@ -16,9 +38,16 @@ __all__ = [
     "Command",
     "Folder",
     "Gpu",
+    "Origin",
     "memory_budget",
+    "memory_limit",
     "open_folder",
     "open_gpu",
     "open_hub",
+    "open_picked",
+    "open_stores",
+    "picked_files",
+    "recall",
+    "remember",
     "to_bytes",
 ]

@@ -1,14 +1,17 @@
 """The files of a model that concern text: its tokenizer, chat template, stop tokens and defaults."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jird.errors import CheckpointError, RequestError, SourceError
 from jird.tasks.options import model_defaults
-from jird.text import ChatTemplate, Tokenizer, special_token
+from jird.text import ChatTemplate, Tokenizer, condense, from_compact, special_token
+from jird.together import together
 from jird.weights import Checkpoint
+from jird.weights.cache import CachedFolder
+
+COMPACT_TOKENIZER = "tokenizer.json:compact-1"
 
 
 @dataclass(frozen=True)
@@ -19,19 +22,15 @@ class Language:
     defaults: Mapping[str, Any]
 
     @classmethod
-    async def read(cls, checkpoint: Checkpoint) -> "Language":
-        folder = checkpoint.folder
-        vocabulary, template, *files = await asyncio.gather(
-            checkpoint.read("tokenizer.json"),
+    async def read(cls, checkpoint: Checkpoint, folder: CachedFolder) -> "Language":
+        tokenizer, template, *files = await together(
+            _read_tokenizer(checkpoint, folder),
             checkpoint.read("chat_template.jinja"),
             checkpoint.read_json("tokenizer_config.json"),
             checkpoint.read_json("special_tokens_map.json"),
             checkpoint.read_json("generation_config.json"),
         )
         settings, specials, generation = (file or {} for file in files)
-        if vocabulary is None:
-            raise SourceError(f"{folder.label} has no tokenizer.json. Save the tokenizer with transformers.")
-        tokenizer = Tokenizer.from_json(vocabulary)
 
         # No one file can be trusted to list every token that ends a turn.
         stop_ids = _stop_ids(checkpoint.config, "config.json") | _stop_ids(
@@ -50,6 +49,21 @@ class Language:
             )
         variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
         return self.tokenizer.encode(self.template.render(messages, **variables))
+
+
+async def _read_tokenizer(checkpoint: Checkpoint, folder: CachedFolder) -> Tokenizer:
+    async def read() -> bytes:
+        if (data := await checkpoint.read("tokenizer.json")) is None:
+            raise SourceError(f"{folder.label} has no tokenizer.json. Save the tokenizer with transformers.")
+        folder.forget("tokenizer.json")
+        return data
+
+    async def read_compact() -> bytes:
+        return condense(await read())
+
+    if not folder.stores:
+        return Tokenizer.from_json(await read())
+    return from_compact(await folder.derive(COMPACT_TOKENIZER, read_compact) or b"")
 
 
 def _stop_ids(settings: Mapping[str, Any], file: str) -> set[int]:

@@ -1,24 +1,20 @@
 """`jird.load`: from a source's name to a model that is ready to answer."""
 
-import asyncio
 import os
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Callable
 
 from jird import host
 from jird.compiler import Backend, GpuBackend, NumPyBackend
 from jird.errors import DeviceError, RequestError, UnsupportedError
-from jird.models import find_family, unknown_settings
+from jird.models import unknown_settings
 from jird.tasks.decoder import Decoder
 from jird.tasks.language import Language
 from jird.tasks.model import Model
-from jird.tasks.results import ModelInfo, Progress
-from jird.tasks.sizing import size
-from jird.weights import DTYPES, Checkpoint, Config, upload
+from jird.tasks.results import Estimate, ModelInfo, Progress
+from jird.tasks.survey import Survey, Wishes, survey
+from jird.together import together
+from jird.weights import upload
 from jird.weights.sources import open_source
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 async def load(
@@ -30,80 +26,107 @@ async def load(
     token: str | None = None,
     adapter: None = None,
     on_progress: Callable[[Progress], object] | None = None,
+    *,
+    refresh: bool = False,
+    kv_dtype: str = "auto",
 ) -> Model:
-    """Loads a Hugging Face checkpoint from a Hub id, a URL or a local path."""
-    _require_one_of("dtype", dtype, "auto", *DTYPES)
-    _require_one_of("device", device, "auto", "gpu", "cpu")
-    if context is not None and (type(context) is not int or context < 2):
-        raise RequestError(f"context must be a whole number of 2 or more, not {context!r}.")
+    """Loads a checkpoint from a Hub id, a URL or a local path.
+
+    A model that is cached is loaded without the network, unless `refresh` asks to look for a newer one.
+    """
+    wishes = Wishes(dtype, kv_dtype, context, device)
     if adapter is not None:
         raise UnsupportedError("This release of Jird does not implement adapters.")
+    if type(refresh) is not bool:
+        raise RequestError(f"refresh must be true or false, not {refresh!r}.")
+    opened = open_source(source, revision, token, refresh)
     report = on_progress or (lambda progress: None)
 
     report(Progress("files"))
-    checkpoint = await Checkpoint.open(*open_source(source, revision, token))
-    config = Config(checkpoint.config)
-    family = find_family(config)
-    tensors, language = await _both(checkpoint.tensors(), Language.read(checkpoint))
-
-    gpu = None if device == "cpu" else await host.open_gpu()
-    if device == "gpu" and not gpu:
-        raise DeviceError(
-            'WebGPU is not available here. Use device="auto" to run on the CPU, which is much slower.'
-        )
-    backend: Backend = GpuBackend(gpu) if gpu else NumPyBackend()
+    backend = await open_backend(device)
+    gpu = backend.gpu if isinstance(backend, GpuBackend) else None
     try:
-        sizing = size(family, config, tensors, backend, dtype, context)
-        decoder = Decoder(sizing.network, sizing.step, backend)
-
-        async def load_weights() -> None:
-            outputs = [decoder.graph(1).output]
-            await upload(
-                checkpoint.folder, tensors, outputs, backend, lambda *at: report(Progress("weights", *at))
-            )
-            report(Progress("compile"))
-
-        async def compile_programs() -> None:
-            for tokens in decoder.chunks:
-                await decoder.program(decoder.graph(tokens))
-
-        await _both(load_weights(), compile_programs())
+        found, checkpoint = await survey(opened, wishes, bool(gpu), refresh)
+        language = await Language.read(checkpoint, found.folder)
+        del checkpoint  # a GGUF's holds its whole vocabulary
+        decoder = await install(found, backend, report)
     except BaseException:
         backend.close()
         raise
+    finally:
+        opened.origin.rest()
 
-    notices = []
+    notices = [found.folder.notice] if found.folder.notice else []
     if device == "auto" and not gpu:
         notices.append(
             "WebGPU is not available here, so the model runs on the CPU with NumPy, much more slowly."
         )
-    if unknown := unknown_settings(config):
+    if unknown := unknown_settings(found.config):
         notices.append(
             f"These settings in config.json mean nothing to this family: {', '.join(unknown):.300}."
         )
     info = ModelInfo(
-        family=config.get("model_type"),
-        dtype=sizing.dtype,
-        context=sizing.step.context,
+        family=found.config.get("model_type"),
+        dtype=found.sizing.dtype,
+        context=found.sizing.step.context,
         device="gpu" if gpu else "cpu",
         device_name=gpu.adapter.name if gpu else "NumPy",
-        memory_bytes=sizing.nbytes,
+        memory_bytes=found.sizing.nbytes,
         notices=tuple(notices),
     )
     return Model(decoder, language, info)
 
 
-def _require_one_of(name: str, value: object, *choices: str) -> None:
-    if value not in choices:
-        raise RequestError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-
-
-async def _both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
-    """Like `asyncio.gather`, but a failure of one ends the other."""
-    a, b = asyncio.ensure_future(first), asyncio.ensure_future(second)
+async def estimate(
+    source: str | os.PathLike[str],
+    dtype: str = "auto",
+    context: int | None = None,
+    device: str = "auto",
+    revision: str = "main",
+    token: str | None = None,
+    *,
+    kv_dtype: str = "auto",
+) -> Estimate:
+    """What `load` would choose, fetch and take up. It reads no weight, and refuses what `load` would."""
+    wishes = Wishes(dtype, kv_dtype, context, device)
+    opened = open_source(source, revision, token)
+    if gpu := await _open_gpu(device):
+        gpu.close()
     try:
-        return await asyncio.gather(a, b)
+        found, _ = await survey(opened, wishes, bool(gpu), refresh=False)
     finally:
-        a.cancel()
-        b.cancel()
-        await asyncio.gather(a, b, return_exceptions=True)
+        opened.origin.rest()
+    return Estimate(found.sizing.dtype, found.sizing.step.context, found.download_bytes, found.sizing.nbytes)
+
+
+async def open_backend(device: str) -> Backend:
+    gpu = await _open_gpu(device)
+    return GpuBackend(gpu) if gpu else NumPyBackend()
+
+
+async def install(found: Survey, backend: Backend, report: Callable[[Progress], object]) -> Decoder:
+    """Uploads the weights to a new back end and compiles. It may be called again, for another back end."""
+    decoder = Decoder(found.sizing.network, found.sizing.step, backend)
+
+    async def load_weights() -> None:
+        outputs, dtype = [decoder.graph(1).output], found.sizing.dtype
+        await upload(
+            found.folder, found.plan, dtype, outputs, backend, lambda *at: report(Progress("weights", *at))
+        )
+        report(Progress("compile"))
+
+    async def compile_programs() -> None:
+        for tokens in decoder.chunks:
+            await decoder.program(decoder.graph(tokens))
+
+    await together(load_weights(), compile_programs())
+    return decoder
+
+
+async def _open_gpu(device: str) -> host.Gpu | None:
+    gpu = None if device == "cpu" else await host.open_gpu()
+    if device == "gpu" and not gpu:
+        raise DeviceError(
+            'WebGPU is not available here. Use device="auto" to run on the CPU, which is much slower.'
+        )
+    return gpu

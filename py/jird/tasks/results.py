@@ -25,6 +25,23 @@ class ModelInfo:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    dtype: str
+    context: int
+    download_bytes: int  # of the weights that are still to fetch
+    memory_bytes: int  # of the weights and the KV cache
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    id: str
+    source: str
+    dtype: str
+    nbytes: int  # stored so far
+    complete: bool  # if not, the next load resumes it
+
+
+@dataclass(frozen=True)
 class Usage:
     prompt_tokens: int
     completion_tokens: int

@@ -1,64 +1,116 @@
 """Chooses the dtype and the context that a model is loaded with, from the memory that it may use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from jird import host
-from jird.compiler import Backend, Bank, GpuBackend
+from jird.compiler import Bank
 from jird.errors import ContextError, DeviceError
-from jird.graph import Cursor, Slot
+from jird.graph import Cursor, Slot, Weight, in_order
 from jird.layers import Step
 from jird.models import Family, LanguageModel
-from jird.weights import DTYPES, Config, Weights
-from jird.weights.safetensors import Stored
+from jird.weights import DTYPES, Config, Stored, Weights
 
 USUAL_CONTEXT = 4096
 LEAST_CONTEXT = 512  # that is ever chosen for want of memory
+# What a refusal suggests, with the bytes that each needs at the least: on a GPU, and on the CPU.
+SMALLER_MODELS = {
+    "Qwen/Qwen3-1.7B": (1.4e9, 7.0e9),
+    "Qwen/Qwen3-0.6B": (0.6e9, 2.6e9),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": (0.15e9, 0.6e9),
+}
 
 
 @dataclass(frozen=True)
 class Sizing:
     network: LanguageModel
     step: Step
+    weights: list[Weight]
     dtype: str
     nbytes: int  # of the weights and the KV cache
+
+
+@dataclass(frozen=True)
+class _Build:
+    """A model at one dtype."""
+
+    network: LanguageModel
+    weights: list[Weight]
+    dtype: str
+    cache_dtype: Any
+    fixed: int
+    per_token: int
+
+    def nbytes(self, context: int) -> int:
+        return self.fixed + context * self.per_token
+
+    def longest(self, room: int) -> int:
+        return (room - self.fixed) // self.per_token
 
 
 def size(
     family: Family,
     config: Config,
     tensors: Mapping[str, Stored],
-    backend: Backend,
+    on_gpu: bool,
     dtype: str,
+    kv_dtype: str,
     context: int | None,
 ) -> Sizing:
-    on_gpu = isinstance(backend, GpuBackend)
-    budget = host.memory_budget(on_gpu)
-    # NumPy keeps f32 values whatever the dtype, so it has nothing to gain from a narrower one.
-    for candidate in [dtype] if dtype != "auto" else ["q8", "q4"] if on_gpu else ["f32"]:
-        weights = Weights(tensors, DTYPES[candidate])
+    @cache
+    def build(dtype: str) -> _Build:
+        weights = Weights(tensors, DTYPES[dtype])
         network = family(config, weights)
-        if context and context > network.longest_context:
-            raise ContextError(
-                f"This model's context is at most {network.longest_context:,}, not {context:,}."
-            )
-        cache_dtype = np.float32 if candidate == "f32" else np.float16
-        fixed = sum(Bank((w,)).whole().nbytes if on_gpu else w.nbytes for w in weights.taken.values())
+        cache_dtype: Any = "q8" if kv_dtype == "q8" else np.float32 if dtype == "f32" else np.float16
         probe = Step(1, cache_dtype)
-        network(Slot((1, 1), np.int32, Cursor()), probe)
+        logits = network.head(network(Slot((1, 1), np.int32, Cursor()), probe))
+        used = [node for node in in_order([logits]) if isinstance(node, Weight)]
+        fixed = sum(Bank((weight,)).whole().nbytes if on_gpu else weight.nbytes for weight in used)
         per_token = sum(cache.nbytes for cache in probe.caches.values())
-        wanted = context or min(USUAL_CONTEXT, network.longest_context)
-        if fixed + wanted * per_token <= budget:
-            break
-    chosen = context or min(wanted, max((budget - fixed) // per_token, LEAST_CONTEXT))
-    nbytes = fixed + chosen * per_token
-    if (
-        nbytes > budget and not on_gpu
-    ):  # a GPU's budget is a guess, so there it is the allocation that decides
+        return _Build(network, used, weights.label or dtype, cache_dtype, fixed, per_token)
+
+    budget, limit = host.memory_budget(on_gpu), host.memory_limit(on_gpu)
+    # NumPy keeps f32 values whatever the dtype, so it has nothing to gain from a narrower one.
+    candidates = [dtype] if dtype != "auto" else ["q8", "q4"] if on_gpu else ["f32"]
+    longest = build(candidates[0]).network.longest_context
+    if context and context > longest:
+        raise ContextError(f"This model's context is at most {longest:,}, not {context:,}.")
+    wanted = context or min(USUAL_CONTEXT, longest)
+    chosen = build(
+        next((each for each in candidates if build(each).nbytes(wanted) <= budget), candidates[-1])
+    )
+    if not context:
+        # The budget is a guess. A model that no context would bring within it is not crippled for its sake.
+        room = budget if chosen.longest(budget) >= min(LEAST_CONTEXT, wanted) else limit
+        wanted = wanted if room is None else min(wanted, max(chosen.longest(room), LEAST_CONTEXT))
+    if limit is not None and chosen.nbytes(wanted) > limit:
+        place = "On this device" if on_gpu else "On the CPU"
         raise DeviceError(
-            f"On the CPU this model needs {nbytes / 1e9:.1f} GB, and {budget / 1e9:.1f} GB can be had. "
-            "Use a device with WebGPU, a smaller model or a shorter context."
+            f"{place} this model needs {_amount(chosen.nbytes(wanted))} "
+            f"at {chosen.dtype} with a context of {wanted:,}, and {_amount(limit)} can be had. "
+            + _advice(build, candidates[-1], wanted, limit, on_gpu)
         )
-    return Sizing(network, Step(chosen, cache_dtype), candidate, nbytes)
+    step = Step(wanted, chosen.cache_dtype)
+    return Sizing(chosen.network, step, chosen.weights, chosen.dtype, chosen.nbytes(wanted))
+
+
+def _advice(build: Callable[[str], _Build], dtype: str, context: int, limit: int, on_gpu: bool) -> str:
+    """The least change that fits: a narrower dtype, a shorter context, or another model."""
+    dtypes = [dtype, *(each for each in ("q8", "q4") if on_gpu and DTYPES[each].bits < DTYPES[dtype].bits)]
+    for each in dtypes:
+        if build(each).nbytes(context) <= limit:
+            return f'It fits with dtype="{each}".'
+    for each in dtypes:
+        if (longest := build(each).longest(limit)) >= LEAST_CONTEXT:
+            return f'It fits with dtype="{each}" and context={longest // 256 * 256}.'
+    fitting = [name for name, needs in SMALLER_MODELS.items() if needs[0 if on_gpu else 1] <= limit]
+    advice = f"Choose a smaller model, such as {fitting[0]}" if fitting else "Choose a smaller model"
+    return advice + ("." if on_gpu else ", or a device with WebGPU.")
+
+
+def _amount(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.2f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.3g} MB"

@@ -2,6 +2,6 @@
 
 from jird.text.chat import ChatTemplate, special_token
 from jird.text.reply import ReplyText
-from jird.text.tokenizer import Tokenizer
+from jird.text.tokenizer import Tokenizer, condense, from_compact
 
-__all__ = ["ChatTemplate", "ReplyText", "Tokenizer", "special_token"]
+__all__ = ["ChatTemplate", "ReplyText", "Tokenizer", "condense", "from_compact", "special_token"]

@@ -12,8 +12,20 @@ from jird.text.spec import Spec, damaged
 _GONE = -1  # a symbol that was merged into its left neighbour, or the edge of the word
 
 
+def number_merges(merges: Iterable[Any], vocab: dict[str, int]) -> "array[int]":
+    """The ids (left, right, merged) of each merge, by rank."""
+    ids = array("I")
+    for merge in merges:
+        try:
+            left, right = merge.split(" ") if isinstance(merge, str) else merge
+            ids.extend((vocab[left], vocab[right], vocab[left + right]))
+        except (KeyError, TypeError, ValueError):
+            raise damaged(f"the merge {merge!r} does not join two tokens into a third") from None
+    return ids
+
+
 class BPE:
-    def __init__(self, spec: Spec, vocab: dict[str, int], merges: Iterable[Any]) -> None:
+    def __init__(self, spec: Spec, vocab: dict[str, int], merges: "array[int]") -> None:
         spec.require_off("dropout", "continuing_subword_prefix", "end_of_word_suffix")
         self._vocab = vocab
         self._unknown = spec.take("unk_token", str, "")
@@ -24,15 +36,9 @@ class BPE:
         # A pair is one integer, left * stride + right: half a million tuples would double the memory.
         # The stride has room to spare, so that no pair with _GONE in it is taken for a real one.
         self._stride = stride = max(vocab.values(), default=0) + 2
-        self._ranks: dict[int, int] = {}
-        self._merged = array("I")  # by rank
-        for rank, merge in enumerate(merges):
-            try:
-                left, right = merge.split(" ") if isinstance(merge, str) else merge
-                self._ranks[vocab[left] * stride + vocab[right]] = rank
-                self._merged.append(vocab[left + right])
-            except (KeyError, TypeError, ValueError):
-                raise damaged(f"the merge {merge!r} does not join two tokens into a third") from None
+        pairs = zip(merges[0::3], merges[1::3], strict=True)
+        self._ranks = {left * stride + right: rank for rank, (left, right) in enumerate(pairs)}
+        self._merged = merges[2::3]  # by rank
 
     def __call__(self, word: str) -> list[int]:
         if self._ignore_merges and word in self._vocab:

@@ -5,7 +5,7 @@ import json
 import tokenizers
 
 from jird.text.decoders import Decoder
-from jird.text.reader import Reader
+from jird.text.reader import Reader, take_apart
 from jird.text.spec import damaged
 
 
@@ -14,7 +14,7 @@ class Native:
         try:
             self._tokenizer = tokenizers.Tokenizer.from_buffer(data)
         except ValueError as error:
-            Reader(data)  # raises with the name of the faulty part, where the package gives only a position
+            Reader(take_apart(data))  # names the faulty part, where the package gives only a position
             raise damaged(str(error)) from None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()

@@ -1,12 +1,13 @@
 """Jird's own reader of tokenizer.json, on the standard library alone."""
 
+from array import array
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import chain
-from typing import Any
 
 from jird.text.added import Matcher, read_added_tokens
-from jird.text.bpe import BPE
+from jird.text.bpe import BPE, number_merges
+from jird.text.compact import Parts
 from jird.text.decoders import Decoder
 from jird.text.document import parse
 from jird.text.normalizers import read_normalizer
@@ -22,12 +23,16 @@ _CACHED_LENGTH = 64  # longer words seldom come back, and would pin whole docume
 
 
 class Reader:
-    def __init__(self, data: bytes) -> None:
-        document, merges = parse(data)
+    def __init__(self, parts: Parts) -> None:
+        document, self._vocab, merges = parts
         spec = Spec("top level", document)
         spec.ignore("truncation", "padding")
         spec.choice("version", ("1.0",), "1.0")
-        self._vocab, self._model = _read_model(spec.take("model", dict), merges)
+        models: dict[str, Callable[[Spec], Model]] = {
+            "BPE": lambda spec: BPE(spec, self._vocab, merges),
+            "WordPiece": lambda spec: WordPiece(spec, self._vocab),
+        }
+        self._model = build("model", spec.take("model", dict), models)
         self._cached_model = lru_cache(_CACHED_WORDS)(self._model)
         self._normalize = read_normalizer(spec.take("normalizer", object, None))
         self._pre_tokenize = read_pre_tokenizer(spec.take("pre_tokenizer", object, None))
@@ -80,21 +85,26 @@ class Reader:
         return Decoder(self._decoder)
 
 
-def _read_model(settings: dict[str, Any], merges: Iterable[Any]) -> tuple[dict[str, int], Model]:
-    def bpe(spec: Spec) -> tuple[dict[str, int], Model]:
-        vocab = _read_vocab(spec)
-        return vocab, BPE(spec, vocab, chain(merges, spec.take("merges", list)))
-
-    def wordpiece(spec: Spec) -> tuple[dict[str, int], Model]:
-        vocab = _read_vocab(spec)
-        return vocab, WordPiece(spec, vocab)
-
+def take_apart(data: bytes) -> Parts:
+    """A tokenizer.json as (the rest of the document, its vocabulary, its numbered merges)."""
+    document, leading_merges = parse(data)
+    model = Spec("top level", document).take("model", dict)
     # Early files, such as GPT-2's and BERT's, do not name their model.
-    if "merges" in settings:
-        settings.setdefault("type", "BPE")
-    elif "max_input_chars_per_word" in settings:
-        settings.setdefault("type", "WordPiece")
-    return build("model", settings, {"BPE": bpe, "WordPiece": wordpiece})
+    if "merges" in model:
+        model.setdefault("type", "BPE")
+    elif "max_input_chars_per_word" in model:
+        model.setdefault("type", "WordPiece")
+    if model.get("type") not in ("BPE", "WordPiece"):
+        return document, {}, array("I")  # for the reader to refuse
+    spec = Spec(f"{model['type']} model", model)
+    vocab = _read_vocab(spec)
+    del model["vocab"]
+    if model["type"] == "WordPiece":
+        return document, vocab, array("I")
+    spec.require_off("continuing_subword_prefix")  # or its merges would seem damaged
+    merges = number_merges(chain(leading_merges, spec.take("merges", list)), vocab)
+    del model["merges"]
+    return document, vocab, merges
 
 
 def _read_vocab(spec: Spec) -> dict[str, int]:

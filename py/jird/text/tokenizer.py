@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Literal, Protocol, Self
 
 from jird.errors import RequestError, SourceError
+from jird.text import compact
 from jird.text.decoders import Decoder
-from jird.text.reader import Reader
+from jird.text.reader import Reader, take_apart
 
 BackendName = Literal["auto", "python"]
 
@@ -54,7 +55,7 @@ class Tokenizer:
             from jird.text.native import Native
 
             return cls(Native(data))
-        return cls(Reader(data))
+        return cls(Reader(take_apart(data)))
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         """The ids of a text, never padded or truncated."""
@@ -71,6 +72,15 @@ class Tokenizer:
     def token_id(self, token: str) -> int | None:
         """The id of a token, spelled as in the vocabulary, or None if there is no such token."""
         return self._backend.token_id(_checked_text("token", token))
+
+
+def condense(data: bytes) -> bytes:
+    """A tokenizer.json in the compact form that `from_compact` reads."""
+    return compact.pack(take_apart(data.removeprefix(codecs.BOM_UTF8)))
+
+
+def from_compact(data: bytes) -> Tokenizer:
+    return Tokenizer(Reader(compact.unpack(data)))
 
 
 def backend_of(tokenizer: Tokenizer) -> Backend:

@@ -1,54 +1,62 @@
-"""Streams a checkpoint's bytes to a back end, a few pieces at a time."""
+"""Streams weights to a back end, a few pieces at a time: from the cache, or else from their origin."""
 
-import asyncio
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 
 from jird.compiler import Backend
-from jird.errors import SourceError
-from jird.graph import Tensor, Weight, in_order
-from jird.host import Bytes, Folder
-from jird.weights import pieces
+from jird.errors import CheckpointError, SourceError
+from jird.graph import Tensor
+from jird.host import Bytes, Origin
+from jird.together import together
+from jird.weights.cache import CachedFolder
 from jird.weights.packers import open_packer
-from jird.weights.safetensors import Stored
+from jird.weights.pieces import Piece
 
-FETCHES = 4  # pieces on their way at once
+LANES = 4  # pieces on their way at once, which is all that memory ever holds of the weights
 
 
 async def upload(
-    folder: Folder,
-    tensors: Mapping[str, Stored],
+    folder: CachedFolder,
+    plan: Sequence[Piece],
+    dtype: str,
     outputs: Sequence[Tensor],
     backend: Backend,
     on_progress: Callable[[int, int], object],
 ) -> None:
     """Loads the weights of the graph that ends in `outputs`. Progress is (bytes done, bytes in all)."""
-    plan = pieces.plan(
-        (node for node in in_order(outputs) if isinstance(node, Weight)), tensors, pieces.PIECE_BYTES
-    )
     packer = open_packer(backend, outputs, plan)
+    await backend.check()  # a GPU too small for the weights says so before the download
+    waiting, done, total = iter(plan), 0, sum(piece.nbytes for piece in plan)
 
-    async def fetch_piece(piece: pieces.Piece) -> list[Bytes]:
-        data = []
-        for file, start, stop in piece.reads:
-            if (part := await folder.read_range(file, start, stop)) is None:
-                raise SourceError(f"{file} vanished from {folder.label} while it was being read.")
-            data.append(part)
-        return data
+    async def load(piece: Piece) -> None:
+        if (packed := await folder.get(piece)) is not None:
+            await packer.place(piece, packed)
+            return
+        data = await together(*(_fetch(folder.origin, *read) for read in piece.reads))
+        if (packed := await packer.pack(piece, data, keep=folder.keeping)) is not None:
+            await folder.put(piece, packed)
 
-    fetches = (asyncio.ensure_future(fetch_piece(piece)) for piece in plan)
-    flying = deque(islice(fetches, FETCHES))
-    done, total = 0, sum(piece.nbytes for piece in plan)
-    try:
-        on_progress(done, total)
-        for piece in plan:
-            data = await flying.popleft()
-            flying.extend(islice(fetches, 1))
-            await packer.pack(piece, data, keep=False)
+    async def lane() -> None:
+        nonlocal done
+        for piece in waiting:
+            await load(piece)
             on_progress(done := done + piece.nbytes, total)
-        await packer.finish()
+
+    on_progress(done, total)
+    try:
+        ends = dict(sorted((file, stop) for piece in folder.missing(plan) for file, _, stop in piece.reads))
+        await together(*(folder.origin.prepare(file, stop) for file, stop in ends.items()))
+        await folder.begin(plan, dtype)
+        await together(*(lane() for _ in range(LANES)))
+    except CheckpointError:
+        await folder.discard()
+        raise
     finally:
-        for fetch in flying:
-            fetch.cancel()
-        await asyncio.gather(*flying, return_exceptions=True)
+        folder.origin.rest()
+    await packer.finish()
+    await folder.finish()
+
+
+async def _fetch(origin: Origin, file: str, start: int, stop: int) -> Bytes:
+    if (data := await origin.read_range(file, start, stop)) is None:
+        raise SourceError(f"{file} vanished from {origin.label} while it was being read.")
+    return data

@@ -1,46 +1,57 @@
-"""Files by `fetch`. Bodies stay in JavaScript until someone asks for their bytes."""
+"""Files on the web, and files that a user has picked."""
 
-from urllib.parse import quote
+from typing import Any
 
-import js
-from pyodide.ffi import JsException
+from pyodide.ffi import JsException, JsProxy
 
-from jird.errors import SourceError
-from jird.host.browser.ffi import plain
-from jird.host.files import Bytes, Folder, HttpFolder
-
-HUB = "https://huggingface.co"
-
-
-def open_folder(url: str) -> Folder:
-    return _FetchFolder(url, url, {})
+from jird.errors import RequestError, SourceError
+from jird.host.browser.fetch import fetch
+from jird.host.files import Bytes, DiskFolder, Origin, Stamp
+from jird.host.http import HttpFolder
+from jird.host.hub import HubFolder, Repository
 
 
-def open_hub(repository: str, revision: str, token: str | None) -> Folder:
-    # fetch drops this header when a redirect leaves the Hub's origin.
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return _FetchFolder(repository, f"{HUB}/{repository}/resolve/{quote(revision, safe='')}/", headers)
+def open_folder(url: str, query: str) -> Origin:
+    return HttpFolder(url, url, fetch, query)
 
 
-class _FetchFolder(HttpFolder):
-    def __init__(self, label: str, url: str, headers: dict[str, str]) -> None:
+def open_hub(repository: Repository, token: str | None, refresh: bool) -> Origin:
+    return HubFolder(repository, token, fetch)
+
+
+def picked_files(source: Any) -> list[tuple[str, Any]] | None:
+    """(path, File) for each of a File, an array of them or a FileList. None for any other source."""
+    if isinstance(source, JsProxy):
+        files = list(source) if hasattr(source, "length") else [source]
+        if all(hasattr(file, "lastModified") for file in files):
+            return [(getattr(file, "webkitRelativePath", "") or file.name, file) for file in files]
+    return None
+
+
+def open_picked(label: str, files: list[tuple[str, Any]]) -> Origin:
+    return _PickedFolder(label, files)
+
+
+class _PickedFolder(DiskFolder):
+    def __init__(self, label: str, files: list[tuple[str, Any]]) -> None:
         super().__init__(label)
-        self.url, self.headers = url, headers
+        self.files = files
 
-    async def get(self, name: str, headers: dict[str, str], most: int) -> tuple[int, int, Bytes]:
-        abort = js.AbortController.new()
-        options = {"headers": self.headers | headers, "referrerPolicy": "no-referrer", "signal": abort.signal}
+    async def stamp(self, name: str, known: Stamp | None) -> Stamp | None:
+        file = self._find(name)
+        return None if file is None else (file.size, str(file.lastModified))
+
+    async def slice(self, name: str, start: int, stop: int) -> Bytes:
         try:
-            response = await js.fetch(self.url + quote(name), plain(options))
-            size = int(response.headers.get("Content-Length") or 0)
-            if not response.ok or size > most:
-                return response.status, size, b""
-            body = await response.arrayBuffer()
-            return response.status, body.byteLength, body
+            data: Bytes = await self._find(name).slice(start, stop).arrayBuffer()
         except JsException as error:
             raise SourceError(
-                f"Could not fetch {name} from {self.label} ({error.message}). "
-                "Check the connection, and that the server allows requests from other origins."
+                f"Could not read {name} ({error.name}). It has moved or changed since: pick it again."
             ) from error
-        finally:
-            abort.abort()  # ends a download that was refused or cancelled
+        return data
+
+    def _find(self, name: str) -> Any:
+        found = [file for path, file in self.files if path == name]
+        if found[1:]:
+            raise RequestError(f"{len(found)} of the picked files are named {name}. Pick one model's files.")
+        return found[0] if found else None

@@ -1,15 +1,19 @@
 """CPython: `wgpu`, local files and `huggingface_hub`."""
 
-import os
-
-from jird.host.native.files import open_folder, open_hub
+from jird.host.native.files import open_folder, open_hub, open_picked, picked_files
 from jird.host.native.gpu import open_gpu
+from jird.host.native.memory import memory_budget, memory_limit
+from jird.host.native.storage import open_stores, recall, remember
 
-__all__ = ["memory_budget", "open_folder", "open_gpu", "open_hub"]
-
-
-def memory_budget(on_gpu: bool) -> int:
-    """The bytes that a model may plan to use. WebGPU does not tell the size of a GPU, so that is a guess."""
-    if on_gpu or not hasattr(os, "sysconf"):
-        return 6 << 30
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+__all__ = [
+    "memory_budget",
+    "memory_limit",
+    "open_folder",
+    "open_gpu",
+    "open_hub",
+    "open_picked",
+    "open_stores",
+    "picked_files",
+    "recall",
+    "remember",
+]

@@ -1,67 +1,112 @@
 """Files on the Hub, which `huggingface_hub` keeps on disk, and files on other web servers."""
 
 import asyncio
-from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.parse import quote
-from urllib.request import Request, urlopen
+from typing import Any
 
-from jird.errors import SourceError
-from jird.host.files import Folder, HttpFolder, LocalFolder
-
-TIMEOUT = 60  # seconds of silence
-
-
-def open_folder(url: str) -> Folder:
-    return _UrlFolder(url)
+from jird.errors import SourceError, UnsupportedError
+from jird.host.files import Bytes, LocalFolder, Origin, Stamp
+from jird.host.http import HttpFolder
+from jird.host.hub import COMMIT, REPOSITORY, HubFolder, Repository
+from jird.host.native.fetch import fetch
 
 
-def open_hub(repository: str, revision: str, token: str | None) -> Folder:
-    return _HubFolder(repository, revision, token)
+def open_folder(url: str, query: str) -> Origin:
+    return HttpFolder(url, url, fetch, query)
 
 
-class _UrlFolder(HttpFolder):
-    async def get(self, name: str, headers: dict[str, str], most: int) -> tuple[int, int, bytes]:
-        def get() -> tuple[int, int, bytes]:
-            with urlopen(Request(self.label + quote(name), headers=headers), timeout=TIMEOUT) as response:
-                body = response.read(most + 1)
-                return response.status, len(body), body
-
-        try:
-            return await asyncio.to_thread(get)
-        except HTTPError as error:
-            return error.code, 0, b""
-        except (OSError, HTTPException, ValueError) as error:
-            raise SourceError(
-                f"Could not fetch {name} from {self.label} ({error}). Check the address."
-            ) from error
+def open_hub(repository: Repository, token: str | None, refresh: bool) -> Origin:
+    return _Snapshot(repository, token, refresh)
 
 
-class _HubFolder(LocalFolder):
-    def __init__(self, repository: str, revision: str, token: str | None) -> None:
-        super().__init__(repository)
-        self.revision, self.token = revision, token
-        self.paths: dict[str, Path | None] = {}
+def picked_files(source: Any) -> list[tuple[str, Any]] | None:
+    return None
 
-    def locate(self, name: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download  # slow to import, and local models never need it
 
-        if name not in self.paths:
-            try:
-                self.paths[name] = Path(
-                    hf_hub_download(self.label, name, revision=self.revision, token=self.token)
+def open_picked(label: str, files: list[tuple[str, Any]]) -> Origin:
+    raise UnsupportedError("Only a browser has picked files. Give a path.")
+
+
+class _Snapshot(Origin):
+    """One commit in huggingface_hub's cache. Until its weights are needed, a header is read by Range."""
+
+    def __init__(self, repository: Repository, token: str | None, refresh: bool) -> None:
+        import huggingface_hub as hub  # slow to import, and local models never need it
+
+        super().__init__(repository.name)
+        self.repository, self.token, self.refresh = repository, token or hub.get_token(), refresh
+        self.remote = HubFolder(repository, self.token, fetch, hub.constants.ENDPOINT)
+        self.home = Path(hub.constants.HF_HUB_CACHE, "--".join(["models", *repository.name.split("/")]))
+        self.commit = repository.revision
+        self.local: LocalFolder | None = None
+        self._pinning = asyncio.Lock()
+
+    async def read(self, name: str) -> bytes | None:
+        local = await self._pin()
+        if self.must_download(name) and not self._is_absent(name):
+            await self._download(name, self.commit)
+        return await local.read(name)
+
+    async def read_range(self, name: str, start: int, stop: int) -> Bytes | None:
+        local = await self._pin()
+        if self._is_absent(name) or not self.must_download(name):
+            return await local.read_range(name, start, stop)
+        if (data := await self.remote.read_range(name, start, stop)) is None:
+            await self._download(name, self.commit)  # so that the cache records its absence
+        return data
+
+    async def stamp(self, name: str, known: Stamp | None) -> Stamp | None:
+        return await self.remote.stamp(name, known)
+
+    def must_download(self, name: str) -> bool:
+        return not (self.local and (self.local.path / name).is_file())
+
+    async def prepare(self, name: str, stop: int) -> None:
+        if self.must_download(name):
+            await self._download(name, self.commit)
+
+    def rest(self) -> None:
+        self.remote.rest()
+
+    def _is_absent(self, name: str) -> bool:
+        return (self.home / ".no_exist" / self.commit / self.repository.folder / name).is_file()
+
+    async def _pin(self) -> LocalFolder:
+        async with self._pinning:
+            if self.local is None:
+                ref = self.home / "refs" / self.commit
+                if not COMMIT.fullmatch(self.commit):
+                    # A request for any file, there or not, records which commit the revision names.
+                    if self.refresh or not ref.is_file():
+                        await self._download("config.json", self.commit)
+                    if not ref.is_file():
+                        raise SourceError(f"{self.label} has no config.json. Check that it names a model.")
+                    self.commit = ref.read_text().strip()
+                self.remote.pin({REPOSITORY: (None, self.commit)})
+                self.local = LocalFolder(
+                    self.home / "snapshots" / self.commit / self.repository.folder, self.label
                 )
-            except errors.LocalEntryNotFoundError as error:
-                raise SourceError(
-                    f"Could not get {name} of {self.label} from the Hugging Face Hub, and it is not cached. "
-                    "Check the name and the connection."
-                ) from error
-            except errors.EntryNotFoundError:
-                self.paths[name] = None
-            except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-                raise SourceError(
-                    f"The Hugging Face Hub refused {self.label} at revision {self.revision} "
-                    f"({type(error).__name__}). Check the name; a private or gated model needs a token."
-                ) from error
-        return self.paths[name]
+            return self.local
+
+    async def _download(self, name: str, revision: str) -> None:
+        from huggingface_hub import errors, hf_hub_download
+
+        codes: dict[type, str] = {
+            errors.GatedRepoError: "GatedRepo",
+            errors.RepositoryNotFoundError: "RepoNotFound",
+            errors.RevisionNotFoundError: "RevisionNotFound",
+        }
+        path = self.repository.folder + name
+        try:
+            await asyncio.to_thread(hf_hub_download, self.label, path, revision=revision, token=self.token)
+        except errors.LocalEntryNotFoundError as error:
+            raise SourceError(
+                f"Could not get {name} of {self.label} from the Hugging Face Hub, and it is not cached. "
+                "Check the name and the connection."
+            ) from error
+        except errors.EntryNotFoundError:
+            pass
+        except Exception as error:  # those of its HTTP library too, which differs between its releases
+            raise self.repository.refusal(codes.get(type(error)), bool(self.token)) or SourceError(
+                f"Could not get {name} of {self.label} from the Hugging Face Hub: {error}"
+            ) from error

@@ -1,0 +1,74 @@
+"""HTTP by the standard library, in threads."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from http.client import HTTPException
+from typing import Any, TypeVar
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from jird.host.files import HEAD
+from jird.host.http import Interrupted, Response
+
+T = TypeVar("T")
+
+TIMEOUT = 60  # seconds of silence
+CHUNK = 8 << 20
+
+
+async def fetch(url: str, headers: Mapping[str, str]) -> Response:
+    def get() -> Any:
+        try:
+            return build_opener(_Redirects).open(Request(url, headers=dict(headers)), timeout=TIMEOUT)
+        except HTTPError as error:
+            return error
+
+    return _Response(await _in_thread(get))
+
+
+async def _in_thread(call: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(call)
+    except (OSError, HTTPException, ValueError) as error:
+        raise Interrupted(f"the connection failed ({error})") from error
+
+
+class _Redirects(HTTPRedirectHandler):
+    def redirect_request(self, req: Request, *arguments: Any, **named: Any) -> Request | None:
+        """urllib would pass a token on to any server."""
+        following = super().redirect_request(req, *arguments, **named)
+        if following and urlsplit(following.full_url)[:2] != urlsplit(req.full_url)[:2]:
+            following.remove_header("Authorization")
+        return following
+
+
+class _Response:
+    def __init__(self, response: Any) -> None:
+        self.response = response
+        self.status, self.url, self.position = response.status, response.url, 0
+
+    def header(self, name: str) -> str | None:
+        value: str | None = self.response.headers.get(name)
+        return value
+
+    async def peek(self) -> bytes:
+        if self.header("Content-Length") == "0":
+            return b""
+        head: bytes = await _in_thread(lambda: self.response.peek(HEAD))
+        return head[:HEAD]
+
+    async def read(self, count: int) -> bytes:
+        data: bytes = await _in_thread(lambda: self.response.read(count))
+        if len(data) < count and self.response.length:
+            raise Interrupted("the connection was cut")
+        self.position += len(data)
+        return data
+
+    async def skip(self, count: int) -> None:
+        while count and (data := await self.read(min(count, CHUNK))):
+            count -= len(data)
+
+    def close(self) -> None:
+        # It waits for a read that was cancelled, which must not hold up the event loop.
+        asyncio.get_running_loop().run_in_executor(None, self.response.close)

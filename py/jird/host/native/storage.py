@@ -1,0 +1,30 @@
+"""CPython keeps no packed weights: its models are on disk already. It keeps only small notes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from jird.host.storage import Store
+
+
+async def open_stores() -> list[Store] | None:
+    """None, as opposed to a browser in which no store works."""
+    return None
+
+
+async def recall(name: str) -> bytes | None:
+    """What `remember` was given under this name, by this user."""
+    with suppress(OSError):
+        return _note(name).read_bytes()
+    return None
+
+
+async def remember(name: str, data: bytes) -> None:
+    with suppress(OSError):
+        _note(name).parent.mkdir(parents=True, exist_ok=True)
+        _note(name).write_bytes(data)
+
+
+def _note(name: str) -> Path:
+    return user_cache_path("jird") / "notes" / name

@@ -1,0 +1,160 @@
+"""A model's folder as the cache shows it: what was kept comes from there, and the rest from its origin."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Self
+
+from jird import host
+from jird.host.files import Bytes, Folder, agree, length, to_bytes
+from jird.host.storage import StorageError, Store
+from jird.weights.entries import MANIFEST, Entry, Manifest, file_record, piece_record, scan
+from jird.weights.pieces import Piece
+from jird.weights.sources import Source
+
+SLOWER = "The next load will fetch it again."
+
+
+class CachedFolder(Folder):
+    """Small reads are held back until `begin`, so that nothing is kept of a model that makes no sense."""
+
+    def __init__(self, source: Source, stores: list[Store] | None, kept: list[Entry]) -> None:
+        super().__init__(source.origin.label)
+        self.source, self.origin = source.name, source.origin
+        self.stores = stores or []
+        self.notice: str | None = None  # why the model could not be kept
+        if stores == []:
+            self.notice = f"This browser gives Jird no storage, so the model is not kept. {SLOWER}"
+        self._kept = kept  # the entries that are of the origin's version
+        self._sizes: dict[str, int | None] = {}
+        self._held: dict[str, bytes] = {}
+        self._fetched: set[str] = set()
+        self._entry: Entry | None = None
+        self._written = False
+
+    @classmethod
+    async def open(cls, source: Source, refresh: bool) -> Self:
+        """Pins the source to the version that the cache has, unless that must be checked and is stale."""
+        stores, origin = await host.open_stores(), source.origin
+        entries = [entry for entry in await scan(stores or []) if entry.manifest.source == source.name]
+        for entry in sorted(entries, key=lambda entry: not entry.complete):
+            version = entry.manifest.version
+            if not (refresh or origin.on_disk) or await origin.is_latest(version):
+                origin.pin(version)
+                return cls(
+                    source, stores, [each for each in entries if agree(each.manifest.version, version)]
+                )
+        origin.pin({})
+        return cls(source, stores, [])
+
+    @property
+    def keeping(self) -> bool:
+        return bool(self.stores) and not self.notice
+
+    async def is_stale(self) -> bool:
+        """Whether the version that the cache has is one that the origin no longer serves."""
+        return bool(self._kept) and not await self.origin.serves(self._kept[0].manifest.version)
+
+    async def read(self, name: str) -> bytes | None:
+        return await self.derive(name, lambda: self.origin.read(name))
+
+    async def read_range(self, name: str, start: int, stop: int) -> bytes | None:
+        return await self.derive(f"{name}:{start}-{stop}", lambda: self.origin.read_range(name, start, stop))
+
+    async def derive(self, key: str, make: Callable[[], Awaitable[Bytes | None]]) -> bytes | None:
+        """Something small that follows from the model's files. It is made only if it was not kept."""
+        for entry in self._kept:
+            if key in entry.manifest.files and entry.manifest.files[key] is None:
+                return self._hold(key, None)
+            if (data := await _get(entry, file_record(key))) is not None:
+                return self._hold(key, data)
+        self._fetched.add(key)
+        return self._hold(key, await make())
+
+    def forget(self, key: str) -> None:
+        """Does not keep a read, since what was derived from it will serve."""
+        self._sizes.pop(key, None)
+        self._held.pop(key, None)
+
+    def missing(self, plan: Sequence[Piece]) -> list[Piece]:
+        entry = self._find(plan)
+        return [piece for piece in plan if not entry or piece_record(piece.key) not in entry.present]
+
+    async def begin(self, plan: Sequence[Piece], dtype: str) -> None:
+        """Chooses the entry for these pieces, and writes the small reads to it."""
+        held, fetched, self._held, self._fetched = self._held, self._fetched, {}, set()
+        if not self.stores:
+            return
+        pieces = {piece.key: piece.packed_bytes for piece in plan}
+        manifest = Manifest(self.source, dtype, time.time(), dict(self.origin.version), self._sizes, pieces)
+        if entry := self._find(plan):
+            manifest = replace(manifest, created=entry.manifest.created)
+        else:
+            self._kept.append(entry := Entry(self.stores[0], manifest.id, manifest, set()))
+            fetched.add(MANIFEST)
+        self._entry, changed, entry.manifest = entry, manifest != entry.manifest, manifest
+        with suppress(StorageError):
+            entry.present = set(await entry.store.records(entry.id))
+        if changed or MANIFEST in fetched or MANIFEST not in entry.present:
+            await self._put(MANIFEST, manifest.encode())
+        for key, data in held.items():
+            if key in fetched or file_record(key) not in entry.present:
+                await self._put(file_record(key), data)
+
+    async def get(self, piece: Piece) -> Bytes | None:
+        packed = await _get(self._entry, piece_record(piece.key)) if self._entry else None
+        return packed if packed is not None and length(packed) == piece.packed_bytes else None
+
+    async def put(self, piece: Piece, packed: Bytes) -> None:
+        await self._put(piece_record(piece.key), packed)
+
+    async def finish(self) -> None:
+        """Once an entry has been filled, those that it replaces can go, and no sooner."""
+        if not (self._written and (entry := self._entry) and entry.complete):
+            return
+        for other in await scan(self.stores, sweep=True):
+            ours, theirs = entry.manifest, other.manifest
+            replaced = theirs.dtype == ours.dtype or not agree(theirs.version, ours.version)
+            if (
+                theirs.source == ours.source
+                and other.id != entry.id
+                and theirs.created <= ours.created
+                and replaced
+            ):
+                with suppress(StorageError):
+                    await other.store.delete(other.id)
+
+    async def discard(self) -> None:
+        """Deletes an entry that can never be completed."""
+        if entry := self._entry:
+            with suppress(StorageError):
+                await entry.store.delete(entry.id)
+
+    def _find(self, plan: Sequence[Piece]) -> Entry | None:
+        keys = {piece.key for piece in plan}
+        return next((entry for entry in self._kept if entry.manifest.pieces.keys() == keys), None)
+
+    def _hold(self, key: str, found: Bytes | None) -> bytes | None:
+        data = None if found is None else to_bytes(found)
+        self._sizes[key] = None if data is None else len(data)
+        if data is not None and self.stores:
+            self._held[key] = data
+        return data
+
+    async def _put(self, record: str, data: Bytes) -> None:
+        if self.keeping and (entry := self._entry):
+            try:
+                await entry.store.put(entry.id, record, data)
+            except StorageError as error:
+                self.notice = f"The model could not be kept in this browser's storage, as {error}. {SLOWER}"
+            else:
+                entry.present.add(record)
+                self._written = True
+
+
+async def _get(entry: Entry, record: str) -> Bytes | None:
+    with suppress(StorageError):
+        if record in entry.present:
+            return await entry.store.get(entry.id, record)
+    return None

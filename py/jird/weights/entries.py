@@ -1,0 +1,93 @@
+"""The cache's stored format, which docs/loading.md describes. Every later release must read it.
+
+An entry is a group of records that holds one version of one model, packed one way. Its manifest is written
+first and lists every record that belongs there, so the entry is complete once they all exist.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from jird.host.files import Version, to_bytes
+from jird.host.storage import StorageError, Store
+
+MANIFEST = "manifest"
+ID = re.compile(r"[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str
+    dtype: str
+    created: float  # seconds since 1970
+    version: Version
+    files: dict[str, int | None]  # the size of each small read, or None if it found no file
+    pieces: dict[str, int]  # the size of each packed piece, by its key
+
+    @property
+    def id(self) -> str:
+        """Tabs that load the same thing choose the same entry."""
+        return _hash(json.dumps([self.source, self.version, self.pieces], sort_keys=True))[:16]
+
+    @property
+    def records(self) -> dict[str, int]:
+        files = {file_record(key): size for key, size in self.files.items() if size is not None}
+        return files | {piece_record(key): size for key, size in self.pieces.items()}
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self), sort_keys=True).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        fields = json.loads(data)
+        version = {name: stamp and tuple(stamp) for name, stamp in fields["version"].items()}
+        return cls(
+            fields["source"], fields["dtype"], fields["created"], version, fields["files"], fields["pieces"]
+        )
+
+
+@dataclass
+class Entry:
+    store: Store
+    id: str
+    manifest: Manifest
+    present: set[str]  # the records that exist
+
+    @property
+    def complete(self) -> bool:
+        return self.present >= self.manifest.records.keys()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(size for record, size in self.manifest.records.items() if record in self.present)
+
+
+def file_record(key: str) -> str:
+    return f"file-{_hash(key)[:32]}"
+
+
+def piece_record(key: str) -> str:
+    return f"piece-{key}"
+
+
+async def scan(stores: Sequence[Store], sweep: bool = False) -> list[Entry]:
+    """The entries that can be read, newest first. A sweep deletes records that no manifest accounts for."""
+    entries = []
+    for store in stores:
+        with suppress(StorageError):
+            for group in filter(ID.fullmatch, await store.groups()):
+                with suppress(StorageError, ValueError, KeyError):
+                    if (data := await store.get(group, MANIFEST)) is not None:
+                        manifest = Manifest.decode(to_bytes(data))
+                        entries.append(Entry(store, group, manifest, set(await store.records(group))))
+                    elif sweep:
+                        await store.delete(group)
+    return sorted(entries, key=lambda entry: -entry.manifest.created)
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
