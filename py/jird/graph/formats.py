@@ -1,12 +1,19 @@
 """How weights are kept on a device, and the NumPy meaning of each format.
 
 A matrix is a run of rows that each stand alone, so matrices can be stacked, interleaved and split by row.
-A row is its values or codes, padded to whole blocks of 32. A quantised row goes on with one word for each
-group, holding an f16 scale and an f16 offset, padded to 16 bytes: weight = code * scale + offset.
-Byte i of a 4-bit word holds weight i in its low half and weight 4 + i in its high half.
+A row is its values or codes, padded to whole blocks of 32. Byte i of a 4-bit word holds weight i in its low
+half and weight 4 + i in its high half. A quantised row goes on with an entry for each group, padded to
+16 bytes. An entry gives the group's line, weight = code * scale + offset, in one of these ways:
+
+    f16, bf16, f32   the scale and the offset, as two such floats
+    zero             an f16 scale and a u16 zero point: offset = -zero * scale
+    centred          an f16 scale; the zero point is the middle code, 8 or 128
+    nested           two i8, which multiply two f32 factors. The row ends with a pair of factors for each
+                     run of 256 weights, padded to 16 bytes.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,52 +21,91 @@ from jird.graph.tensor import Array
 
 LAYOUT = 1  # the version of all this. Caches hold packed rows, so any change to them needs a new one.
 BLOCK = 32
+RUN = 256
+ENTRY_BYTES = {"f16": 4, "bf16": 4, "f32": 8, "zero": 4, "centred": 2, "nested": 2}
 LEAST_SCALE = 2.0**-14  # the least normal f16: some GPUs read smaller ones as zero
+
+
+class Scales(NamedTuple):
+    """What follows the codes of some rows."""
+
+    entries: Array  # u8 [rows, groups, bytes of an entry]
+    factors: Array | None = None  # f32 [rows, runs, 2], if the entries are nested
+
+    @classmethod
+    def of(cls, *fields: Array, factors: Array | None = None) -> "Scales":
+        """From the fields of the entries, each [rows, groups]."""
+        octets = [np.ascontiguousarray(field)[..., None].view(np.uint8) for field in fields]
+        return cls(np.concatenate(octets, axis=-1), factors)
 
 
 @dataclass(frozen=True)
 class Format:
-    name: str
+    name: str  # a float type, a way of quantising floats, or "codes" for those that a checkpoint brings
     bits: int
     group: int = 0  # weights that share a scale and an offset; 0 in a float format
     refits: int = 0  # rounds of least squares that improve on the group's minimum and maximum
+    affine: str = "f16"  # the kind of its entries
+
+    @property
+    def entry_bytes(self) -> int:
+        return ENTRY_BYTES[self.affine]
 
     def code_words(self, width: int) -> int:
         return -(-width // BLOCK) * self.bits
 
+    def entry_words(self, width: int) -> int:
+        return -(-width * self.entry_bytes // (16 * self.group)) * 4 if self.group else 0
+
     def row_words(self, width: int) -> int:
-        return self.code_words(width) + (-(-width // (4 * self.group)) * 4 if self.group else 0)
+        factor_words = -(-width // (2 * RUN)) * 4 if self.affine == "nested" else 0
+        return self.code_words(width) + self.entry_words(width) + factor_words
 
     def pack(self, matrix: Array) -> Array:
-        """f32 [rows, width] as words [rows, row_words]."""
-        rows, width = matrix.shape
-        words = np.zeros((rows, self.row_words(width)), np.uint32)
-        padding = ((0, 0), (0, -width % BLOCK))
-        end = self.code_words(width)
+        """f32 [rows, width] as words [rows, row_words]. Not for codes, which are never made from floats."""
         if not self.group:
-            words[:, :end] = self._narrow(np.pad(matrix, padding)).view(np.uint32)
-            return words
-        codes, affine = self._quantise(matrix)
-        codes = np.pad(codes, padding)
-        if self.bits == 4:
-            halves = codes.reshape(rows, -1, 2, 4)
-            codes = (halves[:, :, 0] | halves[:, :, 1] << 4).reshape(rows, -1)
-        words[:, :end] = codes.view(np.uint32)
-        words[:, end : end + affine.shape[1]] = affine.view(np.uint32)[..., 0]
-        return words
+            return _words(self._narrow(matrix), BLOCK * self.bits // 8)
+        codes, lines = self._quantise(matrix)
+        return np.hstack([self.pack_codes(codes), self.pack_scales(Scales(lines.view(np.uint8)))])
 
     def unpack(self, words: Array, width: int) -> Array:
-        """The inverse of `pack`."""
-        end = self.code_words(width)
-        data: Array = words[:, :end].view(np.uint8)
+        """The f32 values [rows, width] that packed rows stand for."""
+        codes, entries, factors = np.hsplit(
+            words, np.cumsum([self.code_words(width), self.entry_words(width)])
+        )
         if not self.group:
-            return self.widen(data)[:, :width]
+            return self.widen(codes.view(np.uint8))[:, :width]
+        rows, groups = len(words), -(-width // self.group)
+        entries = entries.view(np.uint8).reshape(rows, -1, self.entry_bytes)[:, :groups]
+        lines = self.lines(Scales(entries, factors.view(np.float32).reshape(rows, factors.shape[1] // 2, 2)))
+        scale, offset = (np.repeat(lines[..., i], self.group, axis=1)[:, :width] for i in (0, 1))
+        return np.asarray(self.unpack_codes(codes)[:, :width] * scale + offset)
+
+    def pack_codes(self, codes: Array) -> Array:
+        """u8 [rows, width] as words [rows, code_words]."""
+        words = _words(codes, BLOCK)
+        return words if self.bits == 8 else np.asarray(words[:, ::2] | words[:, 1::2] << 4)
+
+    def unpack_codes(self, words: Array) -> Array:
         if self.bits == 4:
-            octets = data.reshape(len(words), -1, 4)
-            data = np.concatenate([octets & 15, octets >> 4], axis=-1).reshape(len(words), -1)
-        affine = words[:, end:].view(np.float16).astype(np.float32)
-        scale, offset = (np.repeat(affine[:, i::2], self.group, axis=1)[:, :width] for i in (0, 1))
-        return np.asarray(data[:, :width] * scale + offset)
+            words = np.stack([words & 0x0F0F0F0F, words >> 4 & 0x0F0F0F0F], axis=-1).reshape(len(words), -1)
+        return words.view(np.uint8)
+
+    def pack_scales(self, scales: Scales) -> Array:
+        return np.hstack([_words(section, 16) for section in scales if section is not None])
+
+    def lines(self, scales: Scales) -> Array:
+        """(scale, offset) as f32 [rows, groups, 2]."""
+        entries = scales.entries
+        if self.affine in FLOATS:
+            return FLOATS[self.affine].widen(entries)
+        if self.affine == "nested":
+            assert scales.factors is not None
+            factors = np.repeat(scales.factors, RUN // self.group, axis=1)[:, : entries.shape[1]]
+            return np.asarray(entries.view(np.int8) * factors)
+        scale = F16.widen(entries[..., :2])
+        zero = entries[..., 2:].view(np.uint16) if self.affine == "zero" else 2 ** (self.bits - 1)
+        return np.concatenate([scale, -scale * zero], axis=-1)
 
     def widen(self, data: Array) -> Array:
         """Bytes in this float format, as f32."""
@@ -100,6 +146,12 @@ class Format:
         return codes, affine
 
 
+def _words(rows: Array, multiple: int) -> Array:
+    """The bytes of each row, padded with zeros to a multiple, as words."""
+    octets = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
+    return np.pad(octets, ((0, 0), (0, -octets.shape[1] % multiple))).view(np.uint32)
+
+
 def _half(values: Array) -> Array:
     return np.asarray(np.clip(values, -65504, 65504), np.float16)
 
@@ -109,3 +161,4 @@ F16 = Format("f16", 16)
 BF16 = Format("bf16", 16)
 Q8 = Format("q8", 8, group=64)
 Q4 = Format("q4", 4, group=32, refits=4)
+FLOATS = {format.name: format for format in (F32, F16, BF16)}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jird import graph
 from jird.graph import Tensor
-from jird.layers.basic import Linear, RMSNorm
+from jird.layers.basic import Linear, RMSNorm, project
 from jird.layers.rotary import Rotary
 from jird.layers.step import Step
 from jird.weights import Config, Weights
@@ -47,6 +47,8 @@ class Attention:
         qk_norm_eps: float | None = None,
     ) -> None:
         self.heads = heads
+        # The quick attention of decoding reads all three from one buffer, which is worth some wider codes.
+        weights.join("q_proj.weight", "k_proj.weight", "v_proj.weight")
         self.q_proj = Linear(weights / "q_proj", heads.width, heads.queries * heads.size, qkv_bias)
         self.k_proj = Linear(weights / "k_proj", heads.width, heads.keys * heads.size, qkv_bias)
         self.v_proj = Linear(weights / "v_proj", heads.width, heads.keys * heads.size, qkv_bias)
@@ -55,7 +57,7 @@ class Attention:
         self.k_norm = RMSNorm(weights / "k_norm", heads.size, qk_norm_eps) if qk_norm_eps else None
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = self.q_proj(x), self.k_proj(x), self.v_proj(x)
+        q, k, v = project(x, self.q_proj, self.k_proj, self.v_proj)
         if self.q_norm and self.k_norm:
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = step.rotate(q, self.heads.rotary), step.rotate(k, self.heads.rotary)

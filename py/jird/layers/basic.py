@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from jird import graph
+from jird.errors import UnsupportedError
 from jird.graph import Tensor
 from jird.weights import Weights
 
@@ -11,15 +12,24 @@ class Linear:
     def __init__(self, weights: Weights, inputs: int, outputs: int, bias: bool = False) -> None:
         self.weight = weights.matrix("weight", outputs, inputs)
         self.bias = weights.vector("bias", outputs) if bias else None
+        self.order = weights.order("weight")
 
     def __call__(self, x: Tensor) -> Tensor:
-        return graph.Linear(x, self.weight, self.bias)
+        return project(x, self)[0]
+
+
+def project(x: Tensor, *siblings: Linear) -> list[Tensor]:
+    """Each sibling's output. Those that want x in the same order read one copy, and so can share a kernel."""
+    inputs = {each.order: graph.Permute(x, each.order) if each.order else x for each in siblings}
+    return [graph.Linear(inputs[each.order], each.weight, each.bias) for each in siblings]
 
 
 class Embedding:
     def __init__(self, weights: Weights, vocabulary: int, width: int, tied: bool) -> None:
         # A tied table is the output layer too, and at 4 bits it costs more accuracy than any other matrix.
         self.weight = weights.matrix("weight", vocabulary, width, sensitive=tied)
+        if weights.order("weight"):
+            raise UnsupportedError("Jird does not implement act-order for an embedding table.")
 
     def __call__(self, ids: Tensor) -> Tensor:
         return graph.Gather(self.weight, ids)
@@ -52,4 +62,5 @@ class GatedMLP:
         self.activation = activation
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.down_proj(self.activation(self.gate_proj(x)) * self.up_proj(x))
+        gate, up = project(x, self.gate_proj, self.up_proj)
+        return self.down_proj(self.activation(gate) * up)

@@ -37,6 +37,11 @@ class Rotary:
             turns = frequencies * rope.count("original_max_position_embeddings") / (2 * math.pi)
             kept = np.clip((turns - low) / (high - low), 0, 1)
             frequencies *= kept + (1 - kept) / rope.number("factor")
+        if (divisors := rope.get("rope_freqs")) is not None:  # a GGUF file spells its scaling out
+            valid = isinstance(divisors, list) and all(type(d) is float and 1e-9 < d < 1e38 for d in divisors)
+            if not valid or len(divisors) != len(frequencies):
+                raise rope.wrong("rope_freqs", f"{len(frequencies)} positive numbers")
+            frequencies /= np.array(divisors, np.float32)
         if unknown := sorted(rope.unread - {"type"}):
             raise UnsupportedError(
                 f"config.json sets {rope.prefix}{unknown[0]}, which Jird does not implement."

@@ -25,22 +25,20 @@ class LanguageModel(Protocol):
 Family = Callable[[Config, Weights], LanguageModel]
 FAMILIES: dict[str, Family] = {"llama": Llama, "qwen2": Qwen2, "qwen3": Qwen3}
 
-# Settings that have no bearing on the logits.
+# Settings that have no bearing on the logits, or that the checkpoint's reader has seen to.
 _INERT = {
     *("_name_or_path", "_attn_implementation_autoset", "architectures", "auto_map", "transformers_version"),
     *("dtype", "torch_dtype", "use_cache", "transformers.js_config", "is_llama_config"),
     *("attention_dropout", "initializer_range", "pretraining_tp"),
     *("bos_token_id", "eos_token_id", "pad_token_id"),
+    *("quantization", "quantization_config"),
 }
 
 
 def find_family(config: Config) -> Family:
     if config.get("model_type") is None:
         raise config.wrong("model_type", "the name of a family")
-    family = FAMILIES[config.choice("model_type", *FAMILIES)]
-    for key in ("quantization_config", "quantization"):
-        config.choice(key, None)
-    return family
+    return FAMILIES[config.choice("model_type", *FAMILIES)]
 
 
 def unknown_settings(config: Config) -> list[str]:

@@ -1,4 +1,4 @@
-"""A Hugging Face folder: its settings, and the tensors in its one or many safetensors files."""
+"""A checkpoint's settings and tensors: a Hugging Face folder of safetensors files, or one GGUF file."""
 
 import asyncio
 import json
@@ -8,7 +8,12 @@ from typing import Any
 
 from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.host import Folder
-from jird.weights.safetensors import Stored, read_header
+from jird.weights.config import Config
+from jird.weights.gguf import Gguf
+from jird.weights.gptq import Gptq
+from jird.weights.mlx import Mlx
+from jird.weights.safetensors import read_header
+from jird.weights.stored import Stored
 
 INDEX = "model.safetensors.index.json"
 MOST_SHARDS = 512
@@ -20,26 +25,48 @@ class Checkpoint:
     folder: Folder
     config: dict[str, Any]
     file: str | None  # the weights, if the source named them
+    gguf: Gguf | None = None
 
     @classmethod
     async def open(cls, folder: Folder, file: str | None) -> "Checkpoint":
+        if file and file.lower().endswith(".gguf"):
+            gguf = await Gguf.open(folder, file)
+            return cls(folder, gguf.config, file, gguf)
         if file and not file.endswith((".safetensors", ".json")):
             raise UnsupportedError(
-                f"{file} is not a safetensors file. Give a folder that has config.json and one."
+                f"{file} is not a safetensors or GGUF file. Give one, or a folder that has config.json."
             )
         config = await read_json(folder, "config.json")
         if config is None:
-            raise SourceError(f"{folder.label} has no config.json. Check that it names a Hugging Face model.")
+            raise SourceError(
+                f"{folder.label} has no config.json. Check that it names a Hugging Face model; "
+                "for GGUF, name the file itself."
+            )
         return cls(folder, config, file if file and file.endswith(".safetensors") else None)
 
     async def read(self, name: str) -> bytes | None:
         """A file that concerns text, such as tokenizer.json, or None if there is none."""
-        return await self.folder.read(name)
+        return self.gguf.read(name) if self.gguf else await self.folder.read(name)
 
     async def read_json(self, name: str) -> dict[str, Any] | None:
         return _parse(await self.read(name), name, self.folder)
 
     async def tensors(self) -> dict[str, Stored]:
+        """By the names that transformers uses. A quantised module is one tensor, its `weight`."""
+        if self.gguf:
+            return self.gguf.tensors
+        method = _quantisation(Config(self.config))
+        tensors = await self._safetensors()
+        if method:
+            await method.join(tensors, self.folder)
+        elif name := next((name for name in tensors if name.endswith((".qweight", ".scales"))), None):
+            raise CheckpointError(
+                f"The checkpoint has {name}, so it is quantised, but config.json does not say how. "
+                "Add its quantization_config."
+            )
+        return tensors
+
+    async def _safetensors(self) -> dict[str, Stored]:
         file = self.file or "model.safetensors"
         if (tensors := await read_header(self.folder, file)) is not None:
             return tensors
@@ -59,6 +86,14 @@ class Checkpoint:
                 name: stored for name, stored in header.items() if index["weight_map"].get(name, file) == file
             }
         return tensors
+
+
+def _quantisation(config: Config) -> Mlx | Gptq | None:
+    settings = config.section("quantization" if config.get("quantization") else "quantization_config")
+    if not settings.values:
+        return None
+    # MLX alone does not sign its work.
+    return Gptq(settings) if settings.choice("quant_method", None, "gptq", "awq") else Mlx(settings)
 
 
 def _shards(index: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Strict reading of config.json."""
+"""Strict reading of config.json, or of the metadata in a GGUF file."""
 
 import math
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from jird.errors import CheckpointError, UnsupportedError
 class Config:
     """Each read checks the value and names the setting if it is wrong. A null counts as absent."""
 
-    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+    def __init__(self, values: Mapping[str, Any], prefix: str = "", file: str = "config.json") -> None:
         self.values = {key: value for key, value in values.items() if value is not None}
-        self.prefix = prefix
+        self.prefix, self.file = prefix, file
         self.unread = set(self.values)
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -41,19 +41,24 @@ class Config:
         value = self.get(key, {})
         if not isinstance(value, dict):
             raise self.wrong(key, "an object")
-        return Config(value, f"{self.prefix}{key}.")
+        return Config(value, f"{self.prefix}{key}.", self.file)
+
+    def under(self, prefix: str) -> "Config":
+        """Like `section`, for flat keys that have dots in them."""
+        values = {key[len(prefix) :]: value for key, value in self.values.items() if key.startswith(prefix)}
+        return Config(values, self.prefix + prefix, self.file)
 
     def choice(self, key: str, *implemented: Any) -> Any:
         """The setting, which must be one that Jird implements. The first is the default."""
         value = self.get(key, implemented[0])
-        if value not in implemented:
+        if not isinstance(value, str | int | float | None) or value not in implemented:
             known = ", ".join(repr(each) for each in implemented if each is not None)
             raise UnsupportedError(
-                f"config.json sets {self.prefix}{key} to {value!r:.200}, which Jird does not implement."
+                f"{self.file} sets {self.prefix}{key} to {value!r:.200}, which Jird does not implement."
                 + (f" It implements {known}." if known else "")
             )
         return value
 
     def wrong(self, key: str, expected: str) -> CheckpointError:
         found = f"{self.values[key]!r:.200}" if key in self.values else "missing"
-        return CheckpointError(f"In config.json, {self.prefix}{key} must be {expected}, but it is {found}.")
+        return CheckpointError(f"In {self.file}, {self.prefix}{key} must be {expected}, but it is {found}.")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from jird.graph import Weight
+from jird.graph import BLOCK, Weight
 from jird.graph.formats import LAYOUT
-from jird.weights.safetensors import Stored
+from jird.weights.stored import Stored
 
 PIECE_BYTES = 8 << 20
 MOST_SEGMENTS = 16  # in a piece; each is two submits
-MOST_READS = 1
+MOST_READS = 8
 
 
 class Span(NamedTuple):
@@ -30,6 +30,7 @@ class Segment:
     rows: range
     words: range  # of each row
     spans: tuple[Span, ...]
+    first_column: int = 0  # that the spans hold
 
     @property
     def nbytes(self) -> int:
@@ -102,9 +103,29 @@ def _fits(piece: Piece, limit: int) -> bool:
 
 
 def _cut(weight: Weight, tensor: Stored, limit: int) -> Iterable[Segment]:
+    if tensor.encoding and tensor.encoding.transposed:
+        yield from _cut_columns(weight, tensor, tensor.encoding.format.group, limit)
+        return
     words = range(weight.format.row_words(weight.width) if weight.shape[1:] else 1)
-    for rows, spans in _slices([tensor], weight.shape[0], 4 * len(words), limit):
+    for rows, spans in _slices([tensor, *tensor.scales], weight.shape[0], 4 * len(words), limit):
         yield Segment(weight, tensor, rows, words, spans)
+
+
+def _cut_columns(weight: Weight, tensor: Stored, group: int, limit: int) -> Iterable[Segment]:
+    """A range of a transposed file holds part of every row: the codes of some blocks, or some scales."""
+    (rows, width), format = weight.shape, weight.format
+    for blocks, spans in _slices([tensor], width // BLOCK, 4 * rows * format.bits, limit):
+        words = range(blocks.start * format.bits, blocks.stop * format.bits)
+        yield Segment(weight, tensor, range(rows), words, spans, blocks.start * BLOCK)
+
+    def word(column: int) -> int:
+        return format.code_words(width) + -(-min(column, width) // format.group) * format.entry_bytes // 4
+
+    for groups, spans in _slices(
+        tensor.scales, -(-width // group), 4 * rows * (word(group) - word(0)), limit
+    ):
+        words = range(word(groups.start * group), word(groups.stop * group))
+        yield Segment(weight, tensor, range(rows), words, spans, groups.start * group)
 
 
 def _slices(

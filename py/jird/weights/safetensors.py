@@ -2,26 +2,15 @@
 
 import json
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from jird.errors import CheckpointError
-from jird.graph import BF16, F16, F32
 from jird.host import Folder, to_bytes
+from jird.weights.stored import FLOATS
+from jird.weights.stored import Stored as Stored
 
 LARGEST_HEADER = 16 << 20
-FLOATS = {"F32": F32, "F16": F16, "BF16": BF16}
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A tensor as a file has it."""
-
-    file: str
-    dtype: str
-    shape: tuple[int, ...]
-    start: int
-    stop: int
+BITS = {"I32": 32, "U32": 32} | {name: format.bits for name, format in FLOATS.items()}
 
 
 async def read_header(folder: Folder, file: str) -> dict[str, Stored] | None:
@@ -59,6 +48,6 @@ def _entry(file: str, name: str, entry: Any, base: int) -> Stored:
         case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [start, stop]} if len(
             shape
         ) <= 8 and all(type(number) is int and number >= 0 for number in (*shape, start, stop)):
-            if dtype not in FLOATS or math.prod(shape) * FLOATS[dtype].bits == (stop - start) * 8:
+            if dtype not in BITS or math.prod(shape) * BITS[dtype] == (stop - start) * 8:
                 return Stored(file, dtype, tuple(shape), base + start, base + stop)
     raise CheckpointError(f"The header of {file} has a damaged entry for {name}. Fetch the file again.")

@@ -1,11 +1,13 @@
 """A checkpoint's tensors as a model's layers ask for them: by name, with the shape that they must have."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from jird.errors import CheckpointError, UnsupportedError
-from jird.graph import BF16, F16, F32, Q4, Q8, Format, Weight
-from jird.weights.safetensors import FLOATS, Stored
+from jird.graph import BF16, F16, F32, Q4, Q8, Constant, Format, Weight
+from jird.weights.stored import FLOATS, Stored, widened
 
 DTYPES = {"f32": F32, "f16": F16, "q8": Q8, "q4": Q4}
 
@@ -15,9 +17,10 @@ class Weights:
     """`weights / "mlp"` is the part of the tree under that name."""
 
     stored: Mapping[str, Stored]
-    format: Format
+    format: Format  # for matrices of floats. One that is quantised already keeps its codes.
     prefix: str = ""
     taken: dict[str, Weight] = field(default_factory=dict)
+    joined: dict[str, Format] = field(default_factory=dict)
 
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -27,8 +30,23 @@ class Weights:
 
     @property
     def label(self) -> str | None:
-        """What a checkpoint that is quantised already calls its dtype."""
-        return None
+        """For a checkpoint that is quantised already, the bits of most of its codes, such as "q4"."""
+        counts: Counter[int] = Counter()
+        for stored in (self.stored[name] for name in self.taken):
+            if stored.encoding:
+                counts[stored.encoding.bits] += math.prod(stored.shape)
+        return f"q{counts.most_common(1)[0][0]}" if counts else None
+
+    def join(self, *names: str) -> None:
+        """Gives quantised matrices one format where they differ, so that one kernel can read them all."""
+        tensors = [self.stored.get(self.prefix + name) for name in names]
+        formats = [tensor.encoding.format for tensor in tensors if tensor and tensor.encoding]
+        if len(formats) == len(names):
+            self.joined.update({self.prefix + name: widened(formats) for name in names})
+
+    def order(self, name: str) -> Constant | None:
+        """The order in which a matrix wants its inputs, if it is not their own."""
+        return self.stored[self.prefix + name].order
 
     def vector(self, name: str, size: int) -> Weight:
         return self._take(name, (size,), F32)
@@ -40,21 +58,24 @@ class Weights:
     def _take(self, name: str, shape: tuple[int, ...], format: Format) -> Weight:
         name = self.prefix + name
         if (stored := self.stored.get(name)) is None:
-            raise CheckpointError(f"The checkpoint has no tensor {name}, which its config.json calls for.")
-        if stored.dtype not in FLOATS:
-            raise UnsupportedError(f"{name} is stored as {stored.dtype}. Jird reads {', '.join(FLOATS)}.")
+            raise CheckpointError(f"The checkpoint has no tensor {name}, which its config calls for.")
+        if stored.dtype not in FLOATS and not (stored.encoding and shape[1:]):
+            raise UnsupportedError(
+                f"{name} is stored as {stored.dtype}. Jird reads {', '.join(FLOATS)} there."
+            )
         if stored.shape != shape:
             raise CheckpointError(
-                f"{name} has shape {list(stored.shape)}, but config.json calls for {list(shape)}."
+                f"{name} has shape {list(stored.shape)}, but the config calls for {list(shape)}."
             )
-        if format is F16 and FLOATS[stored.dtype] is BF16:
+        if stored.encoding:
+            format = self.joined.get(name, stored.encoding.format)
+        elif format is F16 and FLOATS[stored.dtype] is BF16:
             format = BF16  # 16 bits means the checkpoint's own
         return self.taken.setdefault(name, Weight(name, shape, format))
 
     def require_all_taken(self, spare: tuple[str, ...]) -> None:
         """A tensor that no layer asked for means that this is not the model that we built."""
-        if left := [name for name in self.stored if name not in self.taken and not name.endswith(spare)]:
+        left = [name for name, stored in self.stored.items() if name not in self.taken and not stored.spare]
+        if left := [name for name in left if not name.endswith(spare)]:
             more = f" and {len(left) - 1} more" if left[1:] else ""
-            raise CheckpointError(
-                f"The checkpoint has {left[0]}{more}, for which its config.json has no place."
-            )
+            raise CheckpointError(f"The checkpoint has {left[0]}{more}, for which its config has no place.")

@@ -1,0 +1,38 @@
+"""A quantised module of a safetensors checkpoint is several tensors, which make one matrix together."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from jird.errors import CheckpointError, UnsupportedError
+from jird.weights.stored import Stored
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    tensors: dict[str, Stored]  # the whole checkpoint's
+
+    def __contains__(self, part: str) -> bool:
+        return f"{self.name}.{part}" in self.tensors
+
+    def take(self, part: str, dtypes: Collection[str], shape: tuple[int, ...] | None = None) -> Stored:
+        """Removes one of its tensors from the checkpoint. Without a shape, any matrix will do."""
+        name = f"{self.name}.{part}"
+        if (tensor := self.tensors.pop(name, None)) is None:
+            raise CheckpointError(f"The checkpoint has no tensor {name}, though that module is quantised.")
+        if tensor.dtype not in dtypes:
+            raise UnsupportedError(
+                f"{name} is stored as {tensor.dtype}. Jird reads {', '.join(dtypes)} there."
+            )
+        if tensor.shape != shape if shape else len(tensor.shape) != 2 or not math.prod(tensor.shape):
+            raise CheckpointError(
+                f"{name} has shape {list(tensor.shape)}, but the rest of its module and the quantisation "
+                f"settings in config.json call for {list(shape) if shape else 'a matrix'}."
+            )
+        return tensor
+
+
+def modules(tensors: dict[str, Stored], part: str) -> list[Module]:
+    """The modules that have a tensor of this name."""
+    return [Module(name.rpartition(".")[0], tensors) for name in tensors if name.endswith(f".{part}")]
