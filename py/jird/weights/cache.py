@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Self
 
 from jird import host
-from jird.host.files import Bytes, Folder, agree, length, to_bytes
+from jird.host.files import Bytes, Folder, Version, agree, length, to_bytes
 from jird.host.storage import StorageError, Store
 from jird.weights.entries import MANIFEST, Entry, Manifest, file_record, piece_record, scan
 from jird.weights.pieces import Piece
@@ -19,7 +19,9 @@ SLOWER = "The next load will fetch it again."
 class CachedFolder(Folder):
     """Small reads are held back until `begin`, so that nothing is kept of a model that makes no sense."""
 
-    def __init__(self, source: Source, stores: list[Store] | None, kept: list[Entry]) -> None:
+    def __init__(
+        self, source: Source, stores: list[Store] | None, kept: list[Entry], others: set[str]
+    ) -> None:
         super().__init__(source.origin.label)
         self.source, self.origin = source.name, source.origin
         self.stores = stores or []
@@ -27,6 +29,7 @@ class CachedFolder(Folder):
         if stores == []:
             self.notice = f"This browser gives Jird no storage, so the model is not kept. {SLOWER}"
         self._kept = kept  # the entries that are of the origin's version
+        self._others = others  # the ids of those of other versions
         self._sizes: dict[str, int | None] = {}
         self._held: dict[str, bytes] = {}
         self._fetched: set[str] = set()
@@ -38,15 +41,14 @@ class CachedFolder(Folder):
         """Pins the source to the version that the cache has, unless that must be checked and is stale."""
         stores, origin = await host.open_stores(), source.origin
         entries = [entry for entry in await scan(stores or []) if entry.manifest.source == source.name]
+        version: Version = {}
         for entry in sorted(entries, key=lambda entry: not entry.complete):
-            version = entry.manifest.version
-            if not (refresh or origin.on_disk) or await origin.is_latest(version):
-                origin.pin(version)
-                return cls(
-                    source, stores, [each for each in entries if agree(each.manifest.version, version)]
-                )
-        origin.pin({})
-        return cls(source, stores, [])
+            if not (refresh or origin.on_disk) or await origin.is_latest(entry.manifest.version):
+                version = entry.manifest.version
+                break
+        origin.pin(version)
+        kept = [entry for entry in entries if version and agree(entry.manifest.version, version)]
+        return cls(source, stores, kept, {entry.id for entry in entries if entry not in kept})
 
     @property
     def keeping(self) -> bool:
@@ -91,7 +93,9 @@ class CachedFolder(Folder):
         if entry := self._find(plan):
             manifest = replace(manifest, created=entry.manifest.created)
         else:
-            self._kept.append(entry := Entry(self.stores[0], manifest.id, manifest, set()))
+            self._kept.append(
+                entry := Entry(self.stores[0], manifest.choose_id(self._others), manifest, set())
+            )
             fetched.add(MANIFEST)
         self._entry, changed, entry.manifest = entry, manifest != entry.manifest, manifest
         with suppress(StorageError):
@@ -113,15 +117,11 @@ class CachedFolder(Folder):
         """Once an entry has been filled, those that it replaces can go, and no sooner."""
         if not (self._written and (entry := self._entry) and entry.complete):
             return
+        ours = entry.manifest
         for other in await scan(self.stores, sweep=True):
-            ours, theirs = entry.manifest, other.manifest
-            replaced = theirs.dtype == ours.dtype or not agree(theirs.version, ours.version)
-            if (
-                theirs.source == ours.source
-                and other.id != entry.id
-                and theirs.created <= ours.created
-                and replaced
-            ):
+            theirs = other.manifest
+            alike = (theirs.source, theirs.dtype) == (ours.source, ours.dtype)
+            if theirs.created < ours.created and other.id != entry.id and (alike or other.id in self._others):
                 with suppress(StorageError):
                     await other.store.delete(other.id)
 

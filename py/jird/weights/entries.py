@@ -7,7 +7,7 @@ first and lists every record that belongs there, so the entry is complete once t
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Self
@@ -28,10 +28,12 @@ class Manifest:
     files: dict[str, int | None]  # the size of each small read, or None if it found no file
     pieces: dict[str, int]  # the size of each packed piece, by its key
 
-    @property
-    def id(self) -> str:
-        """Tabs that load the same thing choose the same entry."""
-        return _hash(json.dumps([self.source, self.version, self.pieces], sort_keys=True))[:16]
+    def choose_id(self, avoid: Collection[str]) -> str:
+        """Tabs that load the same thing choose the same id. So may a file that changed without a sign."""
+        digest = _hash(json.dumps([self.source, self.version, self.pieces], sort_keys=True))
+        while digest[:16] in avoid:
+            digest = _hash(digest)
+        return digest[:16]
 
     @property
     def records(self) -> dict[str, int]:
