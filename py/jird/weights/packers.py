@@ -173,9 +173,7 @@ class _GpuPacker:
                 self.gpu.free(self.backend.buffers.pop(memory))
 
     async def _wait(self) -> None:
-        if not self.flying:
-            await self.backend.check()  # a GPU too small for the shards says so before the download
-        elif len(self.flying) == IN_FLIGHT:
+        if len(self.flying) == IN_FLIGHT:
             await self.flying.popleft()
 
     async def _spread(self, piece: Piece, nbytes: int) -> "asyncio.Future[Bytes]":

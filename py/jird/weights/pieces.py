@@ -1,9 +1,11 @@
 """Plans the pieces in which weights are fetched, packed and cached. A piece is bounded before and after."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from jird.graph import BLOCK, Weight
@@ -13,6 +15,7 @@ from jird.weights.stored import Stored
 PIECE_BYTES = 8 << 20
 MOST_SEGMENTS = 16  # in a piece; each is two submits
 MOST_READS = 8
+_FORMAT = attrgetter("name", "bits", "group", "refits", "affine")  # spelled out, so that keys last
 
 
 class Span(NamedTuple):
@@ -70,8 +73,11 @@ class Piece:
     @cached_property
     def key(self) -> str:
         """Names the packed bytes, among those that one revision of a checkpoint can give."""
-        content = [(s.weight.name, s.weight.format, s.rows, s.words, s.spans) for s in self.segments]
-        return hashlib.sha256(ascii((LAYOUT, content)).encode()).hexdigest()[:32]
+        content = [
+            (s.weight.name, _FORMAT(s.weight.format), s.rows.start, s.words.start, len(s.words), s.spans)
+            for s in self.segments
+        ]
+        return hashlib.sha256(json.dumps([LAYOUT, content]).encode()).hexdigest()[:32]
 
     def locate(self, span: Span) -> tuple[int, int]:
         """The read that holds a span, and how many bytes into it."""

@@ -9,21 +9,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save, save_file
 
+from formats.repacking import held, pack, place
 from jird import CheckpointError
 from jird import graph as g
-from jird.compiler import GpuBackend, Shard, Tuning
+from jird.compiler import GpuBackend, NumPyBackend, Shard, Tuning
 from jird.host.files import LocalFolder
-from jird.weights import DTYPES, Weights, pieces, upload
-from jird.weights.safetensors import FLOATS, parse_header, read_header
+from jird.weights import DTYPES, Weights, pieces
+from jird.weights.safetensors import parse_header, read_header
+from jird.weights.stored import FLOATS
 
 STORED = [torch.float32, torch.float16, torch.bfloat16]
+PIPELINES = {}  # shared by the tests, which compile the same few kernels
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
-async def through_the_gpu(gpu, folder, tensors, format):
+async def through_both(gpu, folder, tensors, format):
     """The values that the GPU holds for a gate and an up projection with biases, and its count of shards."""
     save_file(tensors, folder / "w.safetensors")
-    files = LocalFolder(str(folder))
+    files = LocalFolder(folder)
     header = await read_header(files, "w.safetensors")
     weights = Weights(header, format)
     rows, width = tensors["gate"].shape
@@ -31,32 +34,26 @@ async def through_the_gpu(gpu, folder, tensors, format):
     gate, up = (
         g.Linear(x, weights.matrix(n, rows, width), weights.vector(f"{n}_bias", rows)) for n in ("gate", "up")
     )
-    backend = GpuBackend(gpu, Tuning(binding_bytes=3000))
-    await upload(files, header, [gate * up], backend, lambda done, total: None)
+    outputs, plan = [gate * up], pieces.plan(weights.taken.values(), header, 1500)
+    backend, warm = GpuBackend(gpu, Tuning(binding_bytes=3000)), NumPyBackend()
+    backend.pipelines = PIPELINES
+    await place(warm, outputs, plan, await pack(backend, outputs, plan, files))
 
-    banks = {}
-    for shard in sorted((m for m in backend.buffers if isinstance(m, Shard)), key=lambda shard: shard.first):
-        words = await gpu.read(backend.buffer(shard), 0, shard.nbytes, np.uint32)
-        banks.setdefault(shard.bank, []).append(words.reshape(shard.rows, -1))
-    values = {}
-    for bank, parts in banks.items():
-        words = np.concatenate(parts)
-        whole = words.view(np.float32)[:, 0] if bank.is_vector else bank.format.unpack(words, bank.width)
-        values |= {weight.name: whole[rows] for weight, rows in bank.places()}
-    return values, max(map(len, banks.values()))
+    values = await held(backend)
+    np.testing.assert_equal(await held(warm), values)
+    return values, sum(isinstance(m, Shard) and not m.bank.is_vector for m in backend.buffers)
 
 
 @pytest.mark.parametrize("stored", STORED)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("width", [1, 97, 128])
-async def test_packing(gpu, tmp_path, monkeypatch, stored, dtype, width):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1500)
+async def test_packing(gpu, tmp_path, stored, dtype, width):
     torch.manual_seed(width)
     tensors = {name: (torch.randn(53, width) * 0.1 + 0.03).to(stored) for name in ("gate", "up")}
     tensors |= {f"{name}_bias": torch.randn(53).to(stored) for name in ("gate", "up")}
     tensors["gate"][3], tensors["gate"][4] = 0, -7  # groups with no range
     format = DTYPES[dtype]
-    values, shards = await through_the_gpu(gpu, tmp_path, tensors, format)
+    values, shards = await through_both(gpu, tmp_path, tensors, format)
 
     assert shards > 1
     for name, tensor in tensors.items():
@@ -104,7 +101,10 @@ def test_pieces_hold_what_safetensors_wrote(shapes, limit):
     plan = pieces.plan(used, header, limit)
     rows = {weight.name: [] for weight in used}
     for piece in plan:
-        assert piece.nbytes <= limit or sum(len(segment.rows) for segment in piece.segments) == 1
+        assert (
+            max(piece.nbytes, piece.packed_bytes) <= limit
+            or sum(len(segment.rows) for segment in piece.segments) == 1
+        )
         for segment in piece.segments:
             raw = np.frombuffer(data, np.uint8, segment.nbytes, segment.spans[0].start)
             rows[segment.weight.name] += FLOATS[header[segment.weight.name].dtype].widen(raw).tolist()
