@@ -61,6 +61,16 @@ async def check(name, gpu, tuning, seed=0):
     return [each.kernel.name for each in lower(outputs, bench.tuning)]
 
 
+async def check_all(open_gpu, names=CASES):
+    """For hosts without pytest: the cases with and without optional features. Returns how many ran."""
+    for portable in True, False:
+        gpu = await open_gpu(portable)
+        for name in names:
+            await check(name, gpu, tunings(gpu.adapter)["gpu"])
+        gpu.close()
+    return 2 * len(names)
+
+
 def case(**choices):
     def register(build):
         for values in itertools.product(*choices.values()):
@@ -170,9 +180,10 @@ def decode_attention(b, shape, encoding):
     return self_attention(b, 1, (133, 0), *shape, encoding, normed=shape[0] != 64)
 
 
-@case()
-def long_decode_attention(b):
-    return self_attention(b, 1, (2500, 1024), 12, 2, "f32")
+@case(splits=[1, 3, 32])
+def long_decode_attention(b, splits):
+    b.tuning = replace(b.tuning, splits=splits)
+    return self_attention(b, 1, (2500, 2048), 12, 2, "f32")
 
 
 @case(tokens=[1, 37], size=[64, 128])

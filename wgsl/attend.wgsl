@@ -1,8 +1,8 @@
-// Attention for one new token, from the raw projections to partial softmaxes. merge.wgsl finishes it.
+// Attention for one new token, from the raw projections on. If the context is split, merge.wgsl finishes it.
 //
-// A workgroup takes one split of the context and up to four query heads that share a key head, so the cache
-// is read once for all four. Those heads are the lanes of every vec4f below that is not a quad.
-// The workgroups of partial 0 see only the new token and write it to the cache, where no other looks for it.
+// A workgroup takes one split and up to four query heads that share a key head, so the cache is read once
+// for all four. Those heads are the lanes of every vec4f below that is not a quad.
+// The last split also prepares the new key and value and writes them to the cache, where no one reads them yet.
 
 #include "parts/bindings.wgsl"
 #include "parts/softmax.wgsl"
@@ -14,108 +14,128 @@
 {{ keep("k", "keys", bindings[0].encoding) }}
 {{ keep("v", "values", bindings[1].encoding) }}
 
-const THREADS = 128u;
+#set quads = (size + 3) // 4
+#set strands = [256 // quads, 64] | min
+#set keys_a_strand = (64 + strands - 1) // strands
+#set lanes = [group, 4] | min
+const THREADS = 256u;
 const GROUP = {{ group }}u;
 const CREWS = (GROUP + 3u) / 4u;  // the workgroups that serve one key head
-const STRANDS = min(THREADS / QUADS, TILE);  // the threads that share a quad of the output
+const STRANDS = {{ strands }}u;  // the threads that share a quad of the output
 
-var<workgroup> queries: array<vec4f, QUADS * 4u>;  // [quad][head]
+var<workgroup> queries: array<vec4f, QUADS * {{ lanes }}u>;  // [head][quad]
 var<workgroup> dots: array<vec4f, THREADS>;
-var<workgroup> mixes: array<mat4x4f, THREADS / 2u>;
+var<workgroup> scores: array<vec4f, TILE>;
 
-fn query_quads(quad: u32) -> mat4x4f {
-    return mat4x4f(queries[quad * 4u], queries[quad * 4u + 1u], queries[quad * 4u + 2u], queries[quad * 4u + 3u]);
+fn dot_queries(key: vec4f, quad: u32) -> vec4f {
+    return vec4f(
+    #for h in range(4)
+        {{ "dot(key, queries[%du * QUADS + quad])" % h if h < lanes else "0.0" }},
+    #endfor
+    );
 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let batch = group.z;
     let position = cursors[batch].position;
-    let start = (max(group.y, 1u) - 1u) * split_size(position);
+    if group.y >= split_count(position) { return; }
+    let start = group.y * split_size(position);
     let end = min(start + split_size(position), position);
-    if group.y > 0u && start >= end { return; }
     let kv_head = group.x / CREWS;
     let first_head = kv_head * GROUP + group.x % CREWS * 4u;
     let heads = min((kv_head + 1u) * GROUP - first_head, 4u);
     let base = batch * {{ context }}u;
+    let quad = thread % QUADS;
+    let strand = thread / QUADS;
 
     for (var i = thread; i < QUADS * heads; i += THREADS) {
-        queries[i % QUADS * 4u + i / QUADS] = prepared_q(batch, first_head + i / QUADS, i % QUADS, position) * {{ scale }};
+        queries[i] = prepared_q(batch, first_head + i / QUADS, i % QUADS, position) * {{ scale }};
+    }
+    // The last two strands are the likeliest to have had no query to prepare.
+    let has_new = group.y + 1u == split_count(position);
+    var fresh = vec4f();
+    if has_new && strand == STRANDS - 2u {
+        fresh = keep_k(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
+    } else if has_new && strand == STRANDS - 1u {
+        fresh = keep_v(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
     }
     workgroupBarrier();
 
-    let quad = thread % QUADS;
-    let strand = thread / QUADS;
+    // Each strand runs its own softmax, over every STRANDS-th key.
     var largest = vec4f(LOWEST);
     var total = vec4f();
-    var mixed = mat4x4f();  // a column for each head
-
-    if group.y == 0u {
-        if strand == 0u {
-            let key = keep_k(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
-            let value = keep_v(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
-            dots[quad] = key * query_quads(quad);
-            mixed = mat4x4f(value, value, value, value);
-        }
-        workgroupBarrier();
+    var mixed = mat4x4f();
+    if strand == STRANDS - 2u { dots[quad] = dot_queries(fresh, quad); }
+    workgroupBarrier();
+    if has_new && strand == STRANDS - 1u {
         largest = vec4f();
         for (var i = 0u; i < QUADS; i++) { largest += dots[i]; }
         total = vec4f(1.0);
-    } else {
-        for (var tile = start; tile < end; tile += TILE) {
-            // Four threads share the dot products of a key.
-            let key = base + min(tile + thread / 4u, end - 1u);
-            var part = vec4f();
-            for (var i = thread % 4u; i < QUADS; i += 4u) { part += keys_quad(key, kv_head, i) * query_quads(i); }
-            dots[thread] = part;
-            workgroupBarrier();
+        mixed = mat4x4f(fresh, fresh, fresh, fresh);
+    }
+    workgroupBarrier();
 
-            // Each strand runs its own softmax over every STRANDS-th key.
-            for (var j = select(TILE, strand, strand < STRANDS); j < min(TILE, end - tile); j += STRANDS) {
-                let value = values_quad(base + tile + j, kv_head, quad);
-                let score = dots[j * 4u] + dots[j * 4u + 1u] + dots[j * 4u + 2u] + dots[j * 4u + 3u];
-                let peak = max(largest, score);
-                let fade = relative(largest, peak);
-                let share = relative(score, peak);
-                largest = peak;
-                total = total * fade + share;
-            #for h in range(4)
-                mixed[{{ h }}] = mixed[{{ h }}] * fade[{{ h }}] + value * share[{{ h }}];
-            #endfor
-            }
-            workgroupBarrier();
+    for (var tile = start; tile < end; tile += TILE) {
+        // All of a tile's loads start together, since waiting for them is most of the time that it takes.
+    #for j in range(keys_a_strand)
+        let key{{ j }} = strand + {{ j }}u * STRANDS;
+        let value{{ j }} = values_quad(base + min(tile + key{{ j }}, end - 1u), kv_head, quad);
+    #endfor
+        // Four threads share the dot products of a key.
+        let row = base + min(tile + thread / 4u, end - 1u);
+        var part = vec4f();
+    #for i in range(0, quads, 4)
+        if {{ i }}u + thread % 4u < QUADS { part += dot_queries(keys_quad(row, kv_head, {{ i }}u + thread % 4u), {{ i }}u + thread % 4u); }
+    #endfor
+        dots[thread] = part;
+        workgroupBarrier();
+        if thread < TILE {
+            scores[thread] = dots[thread * 4u] + dots[thread * 4u + 1u] + dots[thread * 4u + 2u] + dots[thread * 4u + 3u];
         }
+        workgroupBarrier();
 
-        // The strands fold in half until one is left.
-        for (var left = STRANDS; left > 1u; left = (left + 1u) / 2u) {
-            let kept = (left + 1u) / 2u;
-            if strand >= kept && strand < left {
-                mixes[(strand - kept) * QUADS + quad] = mixed;
-                if quad == 0u {
-                    dots[(strand - kept) * 2u] = largest;
-                    dots[(strand - kept) * 2u + 1u] = total;
-                }
-            }
-            workgroupBarrier();
-            if strand + kept < left {
-                let peak = max(largest, dots[strand * 2u]);
-                let fade = relative(largest, peak);
-                let share = relative(dots[strand * 2u], peak);
-                largest = peak;
-                total = total * fade + dots[strand * 2u + 1u] * share;
-            #for h in range(4)
-                mixed[{{ h }}] = mixed[{{ h }}] * fade[{{ h }}] + mixes[thread][{{ h }}] * share[{{ h }}];
-            #endfor
-            }
-            workgroupBarrier();
-        }
+        let before = largest;
+    #for j in range(keys_a_strand)
+        let seen{{ j }} = strand < STRANDS && key{{ j }} < min(TILE, end - tile);
+        let score{{ j }} = select(vec4f(LOWEST), scores[key{{ j }} % TILE], seen{{ j }});
+        largest = max(largest, score{{ j }});
+    #endfor
+        total *= relative(before, largest);
+        mixed = faded(mixed, relative(before, largest));
+    #for j in range(keys_a_strand)
+        let share{{ j }} = select(vec4f(), relative(score{{ j }}, largest), seen{{ j }});
+        total += share{{ j }};
+        mixed = mix_in(mixed, value{{ j }}, share{{ j }});
+    #endfor
     }
 
-#for h in range(4)
+    // The strands agree on the largest score, and then add up.
+    workgroupBarrier();
+    if quad == 0u && strand < STRANDS {
+        scores[strand] = largest;
+        dots[strand] = total;
+    }
+    workgroupBarrier();
+    let mine = largest;
+    total = vec4f();
+    for (var i = 0u; i < STRANDS; i++) { largest = max(largest, scores[i]); }
+    for (var i = 0u; i < STRANDS; i++) { total += dots[i] * relative(scores[i], largest); }
+    mixed = faded(mixed, relative(mine, largest));
+#for h in range(lanes)
+    workgroupBarrier();
+    dots[thread] = mixed[{{ h }}];
+    workgroupBarrier();
     if strand == 0u && {{ h }}u < heads {
+        var sum = vec4f();
+        for (var i = 0u; i < STRANDS; i++) { sum += dots[i * QUADS + quad]; }
+    #if splits > 1
         let at = partial(batch, first_head + {{ h }}u, group.y);
-        partials[at + quad] = mixed[{{ h }}];
+        partials[at + quad] = sum;
         if quad == 0u { partials[at + QUADS] = vec4f(largest[{{ h }}], total[{{ h }}], 0.0, 0.0); }
+    #else
+        set_out_quad(batch, first_head + {{ h }}u, quad, sum / total[{{ h }}]);
+    #endif
     }
 #endfor
 }

@@ -10,22 +10,23 @@
 #set quads = (size + 3) // 4
 #set owned = (quads + 15) // 16
 const QUADS = {{ quads }}u;
+const STAGES = (QUADS + 7u) / 8u;
 
-var<workgroup> peaks: array<array<vec4f, 16>, 8>;
-var<workgroup> shares: array<array<vec4f, 64>, 8>;
+// First eight quads of every key and query, then, in the same memory, the shares and the peaks.
+var<workgroup> by_key: array<vec4f, 8 * 64>;
+var<workgroup> by_query: array<vec4f, 8 * 32>;
 
 @compute @workgroup_size(128)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let cursor = cursors[group.z];
-    let first = group.y * 32u;
+    let first = ({{ (tokens - 1) // 32 }}u - group.y) * 32u;  // the longest walks start first
     if first >= cursor.length { return; }
     let head = group.x;
     let kv_head = head / {{ group }}u;
-    let across = thread % 16u;
-    let down = thread / 16u;
+    let across = thread % 32u / 4u * 2u + thread % 2u;
+    let down = thread / 32u * 2u + thread / 2u % 2u;
     let tokens = first + down * 4u + vec4u(0u, 1u, 2u, 3u);
     let clamped = min(tokens, vec4u(cursor.length - 1u));
-    let at = group.z * TOKENS + clamped;
     let base = group.z * {{ context }}u;
     let end = cursor.position + min(first + 32u, cursor.length);
 
@@ -35,56 +36,86 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var mixed{{ i }} = mat4x4f();  // a column for each query
 #endfor
 
+    // A thread fetches one quad of four keys and of two queries, a stage ahead.
+    let staged = thread % 8u;
+    let line = thread / 8u;
+    #macro fetch(declare, tile, stage)
+        #for j in range(4)
+    {{ declare }}next_key{{ j }} = keys_quad(base + min({{ tile }} + {{ j * 16 }}u + line, end - 1u), kv_head, {{ stage }} * 8u + staged);
+        #endfor
+        #for j in range(2)
+    {{ declare }}next_query{{ j }} = q_quad(group.z * TOKENS + min(first + {{ j * 16 }}u + line, cursor.length - 1u), head, {{ stage }} * 8u + staged);
+        #endfor
+    #endmacro
+{{ fetch("var ", "0u", "0u") }}
+
     for (var tile = 0u; tile < end; tile += 64u) {
     #for j in range(4)
         let key{{ j }} = tile + {{ j * 16 }}u + across;
         var score{{ j }} = vec4f();
     #endfor
-        for (var quad = 0u; quad < QUADS; quad++) {
-            let q = transpose(mat4x4f(
-                q_quad(at.x, head, quad), q_quad(at.y, head, quad), q_quad(at.z, head, quad), q_quad(at.w, head, quad),
-            ));
+        for (var stage = 1u; stage <= STAGES; stage++) {
         #for j in range(4)
-            score{{ j }} += q * keys_quad(base + min(key{{ j }}, end - 1u), kv_head, quad);
+            by_key[staged * 64u + {{ j * 16 }}u + (line ^ staged)] = next_key{{ j }};
         #endfor
+        #for j in range(2)
+            by_query[staged * 32u + {{ j * 16 }}u + (line ^ staged)] = next_query{{ j }};
+        #endfor
+            workgroupBarrier();
+{{ fetch("        ", "tile + stage / STAGES * 64u", "stage % STAGES") }}
+        #for quad in range([quads, 8] | min)
+            let q{{ quad }} = transpose(mat4x4f(
+            #for t in range(4)
+                by_query[{{ quad * 32 }}u + ((down * 4u + {{ t }}u) ^ {{ quad }}u)],
+            #endfor
+            ));
+            #for j in range(4)
+            score{{ j }} = multiply_add(q{{ quad }}, by_key[{{ quad * 64 + j * 16 }}u + (across ^ {{ quad }}u)], score{{ j }});
+            #endfor
+        #endfor
+            workgroupBarrier();
         }
     #for j in range(4)
         let seen{{ j }} = vec4u(key{{ j }}) <= cursor.position + clamped;
         score{{ j }} = select(vec4f(LOWEST), score{{ j }} * {{ scale }}, seen{{ j }});
     #endfor
-        peaks[down][across] = max(max(score0, score1), max(score2, score3));
+        by_query[across * 8u + down] = max(max(score0, score1), max(score2, score3));
         workgroupBarrier();
 
         let before = largest;
-        for (var i = 0u; i < 16u; i++) { largest = max(largest, peaks[down][i]); }
+        for (var i = 0u; i < 16u; i++) { largest = max(largest, by_query[i * 8u + down]); }
     #for j in range(4)
-        shares[down][{{ j * 16 }}u + across] = select(vec4f(), relative(score{{ j }}, largest), seen{{ j }});
+        by_key[({{ j * 16 }}u + across) * 8u + down] = select(vec4f(), relative(score{{ j }}, largest), seen{{ j }});
     #endfor
         workgroupBarrier();
 
         let fade = relative(before, largest);
         total *= fade;
     #for i in range(owned)
-        #for t in range(4)
-        mixed{{ i }}[{{ t }}] *= fade[{{ t }}];
-        #endfor
+        mixed{{ i }} = faded(mixed{{ i }}, fade);
     #endfor
-        for (var j = 0u; j < min(64u, end - tile); j++) {
-            let share = shares[down][j];
-            total += share;
-        #for i in range(owned)
-            let value{{ i }} = values_quad(base + tile + j, kv_head, min({{ i * 16 }}u + across, QUADS - 1u));
-            #for t in range(4)
-            mixed{{ i }}[{{ t }}] += value{{ i }} * share[{{ t }}];
+        // Eight keys at a time, to have their loads under way together. One past the end has no share.
+        for (var run = 0u; run < min(64u, end - tile); run += 8u) {
+        #for j in range(8)
+            #for i in range(owned)
+            let value{{ j }}_{{ i }} = values_quad(base + min(tile + run + {{ j }}u, end - 1u), kv_head, min({{ i * 16 }}u + across, QUADS - 1u));
+            #endfor
+        #endfor
+        #for j in range(8)
+            let share{{ j }} = by_key[(run + {{ j }}u) * 8u + down];
+            total += share{{ j }};
+            #for i in range(owned)
+            mixed{{ i }} = mix_in(mixed{{ i }}, value{{ j }}_{{ i }}, share{{ j }});
             #endfor
         #endfor
         }
+        workgroupBarrier();
     }
 
 #for i in range(owned)
     #for t in range(4)
     if tokens[{{ t }}] < cursor.length && {{ i * 16 }}u + across < QUADS {
-        set_out_quad(at[{{ t }}], head, {{ i * 16 }}u + across, mixed{{ i }}[{{ t }}] / total[{{ t }}]);
+        set_out_quad(group.z * TOKENS + tokens[{{ t }}], head, {{ i * 16 }}u + across, mixed{{ i }}[{{ t }}] / total[{{ t }}]);
     }
     #endfor
 #endfor

@@ -30,8 +30,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let token = group.x * 64u;
     if token >= live { return; }
     let row = group.y * 64u;
-    let across = thread % ACROSS;
-    let down = thread % CREW / ACROSS;
+    // Four neighbours form a square, so each pair of them reads one address. NVIDIA serves that twice as fast.
+    let across = thread / 4u % (ACROSS / 2u) * 2u + thread % 2u;
+    let down = thread % CREW / (2u * ACROSS) * 2u + thread / 2u % 2u;
     let crew = thread / CREW;
 
     let line = thread * STAGED / 8u;

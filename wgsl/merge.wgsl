@@ -6,20 +6,26 @@
 
 @compute @workgroup_size(QUADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) quad: u32) {
-    let position = cursors[group.z].position;
-    let count = 1u + (position + split_size(position) - 1u) / split_size(position);
+    let count = split_count(cursors[group.z].position);
     var largest = vec4f(LOWEST);
     var total = vec4f();
     var mixed = vec4f();
-    for (var i = 0u; i < count; i++) {
-        let at = partial(group.z, group.x, i);
-        let summary = partials[at + QUADS];
-        let peak = max(largest, summary.xxxx);
-        let fade = relative(largest, peak);
-        let share = relative(summary.xxxx, peak);
-        largest = peak;
-        total = total * fade + summary.y * share;
-        mixed = mixed * fade + partials[at + quad] * share;
+    // Eight at a time, to have their loads under way together.
+    for (var first = 0u; first < count; first += 8u) {
+        let before = largest;
+    #for i in range(8)
+        let at{{ i }} = partial(group.z, group.x, min(first + {{ i }}u, count - 1u));
+        let summary{{ i }} = partials[at{{ i }} + QUADS];
+        let values{{ i }} = partials[at{{ i }} + quad];
+        largest = max(largest, summary{{ i }}.xxxx);
+    #endfor
+        total *= relative(before, largest);
+        mixed *= relative(before, largest);
+    #for i in range(8)
+        let share{{ i }} = select(vec4f(), relative(summary{{ i }}.xxxx, largest), first + {{ i }}u < count);
+        total += summary{{ i }}.y * share{{ i }};
+        mixed += values{{ i }} * share{{ i }};
+    #endfor
     }
     set_out_quad(group.z, group.x, quad, mixed / total);
 }

@@ -11,6 +11,7 @@ from jird.errors import (
 )
 from jird.tasks.bench import bench
 from jird.tasks.cached import cached_models, delete_cached
+from jird.tasks.doctor import doctor
 from jird.tasks.loading import estimate, load
 from jird.tasks.model import Model
 from jird.tasks.results import (
@@ -48,6 +49,7 @@ __all__ = [
     "bench",
     "cached_models",
     "delete_cached",
+    "doctor",
     "estimate",
     "load",
 ]

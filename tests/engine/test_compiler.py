@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -36,7 +35,7 @@ def decoder_of(settings, dtype):
     config = Config(settings)
     network = find_family(config)(config, Weights(tensors, DTYPES[dtype]))
     assert unknown_settings(config) == []
-    return Decoder(network, Step(4096, np.float16), NumPyBackend())
+    return Decoder(network, Step(4096, "f16"), NumPyBackend())
 
 
 @pytest.mark.parametrize("name", DENSE)

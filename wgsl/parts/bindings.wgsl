@@ -15,6 +15,11 @@
 #endif
 #endfor
 
+// sums + w * x, as sixteen fused multiply-adds.
+fn multiply_add(w: mat4x4f, x: vec4f, sums: vec4f) -> vec4f {
+    return fma(w[3], x.wwww, fma(w[2], x.zzzz, fma(w[1], x.yyyy, fma(w[0], x.xxxx, sums))));
+}
+
 fn pack_halves(pair: vec2f) -> u32 {
     return pack2x16float(clamp(pair, vec2f(-65504.0), vec2f(65504.0)));
 }

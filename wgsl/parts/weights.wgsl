@@ -62,8 +62,3 @@ fn fetch(row: u32, block: u32, quad: u32) -> Fetched {
 fn weights_of(fetched: Fetched, quad: u32) -> vec4f {
     return decode(fetched.words, quad){{ " * fetched.line.x + fetched.line.y" if format.group }};
 }
-
-// sums + w * x, as sixteen fused multiply-adds.
-fn multiply_add(w: mat4x4f, x: vec4f, sums: vec4f) -> vec4f {
-    return fma(w[3], x.wwww, fma(w[2], x.zzzz, fma(w[1], x.yyyy, fma(w[0], x.xxxx, sums))));
-}

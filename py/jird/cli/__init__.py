@@ -8,11 +8,11 @@ import os
 import sys
 from importlib.metadata import version
 
-from jird.cli import chat, serve, site
+from jird.cli import bench, chat, doctor, serve, site
 from jird.cli.terminal import report
 from jird.errors import JirdError
 
-COMMANDS = {"chat": chat, "serve": serve, "site": site}
+COMMANDS = {"bench": bench, "chat": chat, "doctor": doctor, "serve": serve, "site": site}
 
 
 def main() -> int:

@@ -6,21 +6,19 @@ from argparse import ArgumentParser, Namespace
 from contextlib import aclosing, closing, suppress
 
 import jird
-from jird.cli.terminal import report, say, show_status
+from jird.cli import loading
+from jird.cli.terminal import report, say
 
 OPTIONS = ("max_tokens", "temperature", "seed")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a Hub id, a local folder or a URL")
+    loading.add_arguments(parser)
     parser.add_argument("-p", "--prompt", metavar="TEXT", help="answer this and exit")
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="the longest reply")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default: the model's)")
     parser.add_argument("--seed", type=int, metavar="N", help="makes sampling repeatable")
-    parser.add_argument("--dtype", default="auto", choices=["auto", "f32", "f16", "q8", "q4"])
-    parser.add_argument("--device", default="auto", choices=["auto", "gpu", "cpu"])
-    parser.add_argument("--context", type=int, metavar="N", help="room for prompt and reply, in tokens")
 
 
 def run(arguments: Namespace) -> None:
@@ -63,26 +61,11 @@ class Conversation:
 
 
 async def _load(arguments: Namespace) -> jird.Model:
-    try:
-        model = await jird.load(
-            arguments.model,
-            dtype=arguments.dtype,
-            device=arguments.device,
-            context=arguments.context,
-            on_progress=_show_progress,
-        )
-    finally:
-        show_status("")
+    with loading.options(arguments) as options:
+        model = await jird.load(arguments.model, **options)
     for notice in model.info.notices:
         say(notice)
     return model
-
-
-def _show_progress(progress: jird.Progress) -> None:
-    if progress.phase == "weights":
-        show_status(f"Loading weights: {progress.loaded / 1e6:.0f} of {progress.total / 1e6:.0f} MB")
-    else:
-        show_status("Reading the model's files" if progress.phase == "files" else "Compiling")
 
 
 def _interact(conversation: Conversation, runner: asyncio.Runner) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
 from jird.host import Command, Gpu
 from jird.host.gpu import Replay
 
+LEAD = 40  # dispatches
+
 Program = Callable[[int], Awaitable[None]]
 """Queues a graph to run a number of times."""
 
@@ -23,7 +26,11 @@ class Backend(Protocol):
 
     tuning: Tuning
 
-    async def compile(self, outputs: Sequence[Tensor]) -> Program: ...
+    @property
+    def lost(self) -> bool:
+        """Whether the device is gone, with all that was on it."""
+
+    async def compile(self, outputs: Sequence[Tensor], tuning: Tuning | None = None) -> Program: ...
 
     def write(self, slot: Slot, values: Array) -> None:
         """Fills the start of a slot."""
@@ -38,6 +45,8 @@ class Backend(Protocol):
 
 
 class NumPyBackend:
+    lost = False
+
     def __init__(self) -> None:
         self.tuning = Tuning(chunk=64)
         self.memory: dict[Tensor, Array] = {}
@@ -47,7 +56,7 @@ class NumPyBackend:
             self.memory[tensor] = np.zeros(tensor.shape, tensor.dtype)
         return self.memory[tensor]
 
-    async def compile(self, outputs: Sequence[Tensor]) -> Program:
+    async def compile(self, outputs: Sequence[Tensor], tuning: Tuning | None = None) -> Program:
         for node in in_order(outputs):
             if isinstance(node, Slot):
                 self.array(node)
@@ -80,6 +89,10 @@ class GpuBackend:
         self.buffers: dict[Memory, Any] = {}
         self.pipelines: dict[Kernel, Any] = {}
 
+    @property
+    def lost(self) -> bool:
+        return self.gpu.lost
+
     def buffer(self, memory: Memory) -> Any:
         if memory not in self.buffers:
             if memory.nbytes > self.gpu.adapter.binding_bytes:
@@ -92,20 +105,31 @@ class GpuBackend:
                 self.gpu.write(self.buffers[memory], memory.value.tobytes())
         return self.buffers[memory]
 
-    async def compile(self, outputs: Sequence[Tensor]) -> Program:
-        commands = await self.commands(lower(outputs, self.tuning))
-        size = self.tuning.submit or len(commands)
-        parts = [self.gpu.program(commands[start : start + size]) for start in range(0, len(commands), size)]
+    async def compile(self, outputs: Sequence[Tensor], tuning: Tuning | None = None) -> Program:
+        dispatches = lower(outputs, tuning or self.tuning)
+        commands = await self.commands(dispatches)
+        if size := self.tuning.submit:
+            parts = [self.gpu.program(commands[i : i + size]) for i in range(0, len(commands), size)]
+            return partial(self._run_in_parts, parts)
+        if len(commands) > LEAD and any(each.kernel.name == "matmul" for each in dispatches):
+            return partial(
+                self._run_with_lead, self.gpu.program(commands[:LEAD]), self.gpu.program(commands[LEAD:])
+            )
+        return partial(self._run, self.gpu.program(commands))
 
-        async def run(times: int) -> None:
-            if not self.tuning.submit:
-                return parts[0](times)
-            for part in parts * times:  # for devices that give wrong answers from a long submit
-                part(1)
-                await self.gpu.idle()
-            return None
+    async def _run(self, replay: Replay, times: int) -> None:
+        replay(times)
 
-        return run
+    async def _run_with_lead(self, lead: Replay, rest: Replay, times: int) -> None:
+        """A prefill waits on nothing before it, so the GPU gets a start while the rest is encoded."""
+        for part in [lead, rest] * times:
+            part(1)
+
+    async def _run_in_parts(self, parts: list[Replay], times: int) -> None:
+        """For devices that give wrong answers from a long submit."""
+        for part in parts * times:
+            part(1)
+            await self.gpu.idle()
 
     async def link(self, dispatches: Sequence[Dispatch]) -> Replay:
         return self.gpu.program(await self.commands(dispatches))

@@ -1,5 +1,6 @@
 """Kernels and their WGSL. A kernel is a file in wgsl/, its constants, and the layout of what it binds."""
 
+import hashlib
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -124,12 +125,22 @@ def dispatch(
     return Dispatch(kernel, tuple(bound), grid)
 
 
+def fingerprint() -> str:
+    """Changes when any kernel does."""
+    files = sorted(_folder().rglob("*.wgsl"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _folder() -> Path:
+    """The wheel carries wgsl/ inside the package. A checkout has it at the top."""
+    package = Path(__file__).parents[1]
+    return package / "wgsl" if (package / "wgsl").is_dir() else package.parents[1] / "wgsl"
+
+
 @cache
 def _templates() -> jinja2.Environment:
-    package = Path(__file__).parents[1]
     return jinja2.Environment(
-        # The wheel carries wgsl/ inside the package; a checkout has it at the top.
-        loader=jinja2.FileSystemLoader([package / "wgsl", package.parents[1] / "wgsl"]),
+        loader=jinja2.FileSystemLoader(_folder()),
         line_statement_prefix="#",
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,

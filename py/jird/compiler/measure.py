@@ -11,6 +11,7 @@ from jird.compiler.backend import GpuBackend
 from jird.compiler.kernel import Dispatch, Kernel, Scratch, Work, dispatch
 from jird.compiler.lowering import lower
 from jird.compiler.tuning import Tuning
+from jird.host import Gpu, memory_budget
 
 LONG_ENOUGH = 0.01  # seconds: browsers round timestamps to a tenth of a millisecond
 MOST_DISPATCHES = 2000  # in one timed pass
@@ -37,14 +38,12 @@ def total_work(dispatches: Sequence[Dispatch], keys: int = 0) -> Work:
 
 
 async def speed(backend: GpuBackend, dispatches: Sequence[Dispatch], keys: int = 0) -> Speed:
-    """Of one run of the dispatches. The first run is a warm-up, and shows how many to time."""
+    """Of one run of the dispatches. One run is a warm-up, and the next shows how many to time."""
     replay = await backend.link(dispatches)
-    times = 1
-    for _ in range(2):
+    await backend.gpu.seconds(replay, 1)
+    seconds = await backend.gpu.seconds(replay, 1)
+    if (times := min(round(LONG_ENOUGH / seconds), MOST_DISPATCHES // len(dispatches))) > 1:
         seconds = await backend.gpu.seconds(replay, times) / times
-        times = max(min(round(LONG_ENOUGH / seconds), MOST_DISPATCHES // len(dispatches)), 1)
-    if times > 1:
-        seconds = min(seconds, await backend.gpu.seconds(replay, times) / times)
     return Speed(seconds, total_work(dispatches, keys))
 
 
@@ -61,14 +60,31 @@ def projection(tokens: int, weight: g.Weight, tuning: Tuning) -> list[Dispatch]:
     return lower([g.Linear(g.Slot((1, tokens, weight.width), np.float32), weight)], tuning)
 
 
-def read_ceiling(nbytes: int) -> list[Dispatch]:
-    """Reads so many bytes, and does nothing else."""
-    groups = min(nbytes // (256 * 16 * 8), 65535)
-    each = dispatch("read_ceiling", (groups, 1, 1), {"source": Scratch(nbytes), "out": Scratch(16)}, ["out"])
-    return [replace(each, work=Work(nbytes))]
+async def ceilings(gpu: Gpu, tuning: Tuning) -> dict[str, float]:
+    """The most that the device reads and computes, and the matvec on a matrix too large for its caches."""
+    software = gpu.adapter.software
+    nbytes = min(
+        gpu.adapter.binding_bytes, 16 << 20 if software else memory_budget(True) // 160 * 16, 512 << 20
+    )
+    operands = {"source": Scratch(nbytes), "out": Scratch(16)}
+    reading = dispatch("read_ceiling", (nbytes >> 15, 1, 1), operands, ["out"])
+    groups = 8 if software else 4096  # of 256 threads, with 256 rounds of 64 multiply-adds
+    computing = dispatch("arithmetic_ceiling", (groups, 1, 1), {"out": Scratch(16)}, ["out"])
+    matrix = g.Weight("probe", (nbytes // (4 * g.Q4.row_words(4096)), 4096), g.Q4)
 
+    async def alone(*dispatches: Dispatch) -> Speed:
+        backend = GpuBackend(gpu, tuning)
+        try:
+            return await speed(backend, dispatches)
+        finally:
+            backend.release()
 
-def arithmetic_ceiling(groups: int) -> list[Dispatch]:
-    """Multiplies and adds, and does nothing else."""
-    each = dispatch("arithmetic_ceiling", (groups, 1, 1), {"out": Scratch(16)}, ["out"])
-    return [replace(each, work=Work(flops=groups * 256 * 256 * 64 * 2))]
+    read = await alone(replace(reading, work=Work(nbytes)))
+    arithmetic = await alone(replace(computing, work=Work(flops=groups * 256 * 256 * 64 * 2)))
+    matvec = await alone(*projection(1, matrix, tuning))
+    await gpu.check()
+    return {
+        "read_gbps": read.bytes_per_second / 1e9,
+        "arithmetic_tflops": arithmetic.flops / 1e12,
+        "matvec_bandwidth_share": matvec.bytes_per_second / read.bytes_per_second,
+    }

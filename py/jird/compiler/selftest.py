@@ -44,8 +44,8 @@ def _chain(values: Synthetic, tuning: Tuning) -> list[Tensor]:
     def layer(x: Tensor, cached: bool) -> Tensor:
         h = g.RMSNorm(x, gain, 1e-6)
         query, key, value = g.Rope(g.Linear(h, q), table), g.Rope(g.Linear(h, k), table), g.Linear(h, v)
-        seen = (g.Store(keys, key), g.Store(vals, value)) if cached else (key, value)
-        x = x + g.Linear(g.Attention(query, *seen, HEAD, HEAD**-0.5), back)
+        seen: list[Tensor] = [g.Store(keys, key), g.Store(vals, value)] if cached else [key, value]
+        x = x + g.Linear(g.Attention(query, seen[0], seen[1], HEAD, HEAD**-0.5), back)
         h = g.RMSNorm(x, gain, 1e-6)
         return x + g.Linear(g.silu(g.Linear(h, gate)) * g.Linear(h, up), back)
 

@@ -13,11 +13,12 @@ class Tuning:
     dispatch_flops: float = 1e11  # the most work in one dispatch, lest a watchdog end it
     matvec_tokens: int = 16  # longer steps use the tiled matmul
     splits: int = 32  # the workgroups that share the context of one head while decoding
+    unsplit: int = 256  # up to this context one workgroup does, which saves the dispatch that merges them
     unorm: bool = True  # codes become floats by unpack4x8unorm, rather than by setting mantissa bits
 
     # The matvec
     threads: int = 64  # in a workgroup
-    team: int = 64  # the most threads that share a row, in a norm too
+    team: int = 128  # the most threads that share a row, in a norm too
     stacks: int = 2  # the most sets of four rows that a team takes
     busy_threads: int = 16384  # about as many as keep the device busy
     subgroup: int = 1  # the threads that may add up their sums by shuffles
@@ -29,5 +30,5 @@ class Tuning:
     def of(cls, adapter: Adapter) -> "Tuning":
         """What suits the adapter's kind, before anything is measured."""
         if adapter.software:  # barriers are dear on a CPU, and there are few cores to fill
-            return cls(adapter.binding_bytes, chunk=64, matvec_tokens=64, splits=2, team=1, stacks=1)
+            return cls(adapter.binding_bytes, chunk=64, matvec_tokens=64, splits=1, team=1, stacks=1)
         return cls(adapter.binding_bytes, subgroup=adapter.subgroup)

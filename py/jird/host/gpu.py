@@ -48,6 +48,7 @@ class Gpu(ABC):
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.allocated = 0  # bytes
+        self.lost = False  # as `check` last found it
         # Read-back buffers are kept for reuse: Safari crashes when buffers are made and dropped in a loop.
         self._idle: dict[int, list[Any]] = defaultdict(list)
         self._marks: Any = None
@@ -84,6 +85,9 @@ class Gpu(ABC):
                 raise
             except Exception as error:
                 await self.check()
+                self.lost = (
+                    True  # a sound device does not refuse to map, and may be slow to say that it is gone
+                )
                 raise DeviceError(f"Reading from the GPU failed ({error}). Load the model again.") from error
             data = self._unmap(staging, size)
             idle.append(staging)

@@ -61,5 +61,5 @@ class Attention:
         if self.q_norm and self.k_norm:
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = step.rotate(q, self.heads.rotary), step.rotate(k, self.heads.rotary)
-        k, v = step.remember((self, "keys"), k), step.remember((self, "values"), v)
+        k, v = (step.remember((self, name), x, self.heads.size) for name, x in (("keys", k), ("values", v)))
         return self.o_proj(graph.Attention(q, k, v, self.heads.size, self.heads.size**-0.5))

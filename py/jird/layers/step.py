@@ -2,19 +2,16 @@
 
 from collections.abc import Hashable
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from jird.graph import Cache, Constant, Rope, Store, Tensor
+from jird.errors import UnsupportedError
+from jird.graph import Q8, Cache, Constant, Rope, Store, Tensor
 from jird.layers.rotary import Rotary
 
 
 class Step:
     """Graphs traced with one Step share its tables and caches. Without a cache dtype, nothing is kept."""
 
-    def __init__(self, context: int, cache_dtype: DTypeLike | None) -> None:
-        self.context = context
-        self.encoding = cache_dtype and ("q8" if cache_dtype == "q8" else f"f{np.finfo(cache_dtype).bits}")
+    def __init__(self, context: int, cache_dtype: str | None) -> None:
+        self.context, self.cache_dtype = context, cache_dtype
         self.tables: dict[Rotary, Constant] = {}
         self.caches: dict[Hashable, Cache] = {}
 
@@ -23,10 +20,15 @@ class Step:
             self.tables[rotary] = Constant(rotary.table(self.context))
         return Rope(x, self.tables[rotary])
 
-    def remember(self, key: Hashable, x: Tensor) -> Tensor:
+    def remember(self, key: Hashable, x: Tensor, head_size: int) -> Tensor:
         """The rows of every token so far, this step's last."""
-        if self.encoding is None:
+        if self.cache_dtype is None:
             return x
+        if self.cache_dtype == "q8" and head_size % Q8.group:
+            raise UnsupportedError(
+                f"A q8 KV cache needs heads that are a multiple of {Q8.group} wide, and this model's are "
+                f"{head_size}. Leave kv_dtype out."
+            )
         if key not in self.caches:
-            self.caches[key] = Cache(x.shape[0], self.context, x.width, self.encoding)
+            self.caches[key] = Cache(x.shape[0], self.context, x.width, self.cache_dtype)
         return Store(self.caches[key], x)

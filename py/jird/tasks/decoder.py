@@ -3,16 +3,19 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Sequence
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jird.compiler import Backend, Program
+from jird.compiler import Backend, Program, Tuning
 from jird.errors import DeviceError, RequestError
-from jird.graph import Array, Cursor, Last, Sample, Sampling, Slot, Tensor
+from jird.graph import Array, Attention, Cursor, Last, Linear, Sample, Sampling, Slot, Tensor, in_order
 from jird.layers import Step
 from jird.models import LanguageModel
+
+T = TypeVar("T")
 
 SHORT_CHUNK = 16  # a follow-up turn is often this short, and is better off without the large tiles
 LOGITS_CHUNK = 64
@@ -25,14 +28,27 @@ class Graph(NamedTuple):
     output: Tensor
 
 
-class Decoder:
-    """Only the holder of `lock` may use it."""
+def _heaviest(output: Tensor) -> int:
+    """The most arithmetic that one dispatch of a prefill does for a token. Two linears may share one."""
+    nodes = [node for node in in_order([output]) if node.cursor]
+    linears = (4 * node.width * node.x.width for node in nodes if isinstance(node, Linear))
+    return max(*linears, *(4 * node.width * node.k.shape[1] for node in nodes if isinstance(node, Attention)))
 
-    def __init__(self, network: LanguageModel, step: Step, backend: Backend) -> None:
-        self.network, self.step, self.backend = network, step, backend
+
+class Decoder:
+    """Requests take turns with it, through `surviving`."""
+
+    def __init__(
+        self,
+        network: LanguageModel,
+        step: Step,
+        backend: Backend,
+        reload: "Callable[[Decoder], Awaitable[None]] | None" = None,
+    ) -> None:
+        self.network, self.step, self.reload = network, step, reload
         self.lock = asyncio.Lock()
         self.closed = False
-        self.tokens: list[int] = []  # those whose keys and values are in the cache
+        self.stranded = False  # the device was lost, and the model is not yet whole on another
         self.rate = 0.0  # tokens a second, lately
 
         self.cursor = Cursor()
@@ -40,9 +56,47 @@ class Decoder:
         self.settings = Slot(Sampling().pack().shape, np.int32)
         self.counts = Slot((network.vocabulary,), np.int32)
         self.drawn = Slot((step.context,), np.int32)
-        self.chunks = sorted({1, min(SHORT_CHUNK, backend.tuning.chunk), backend.tuning.chunk})
         self.graphs: dict[tuple[int, bool], Graph] = {}
-        self.programs: dict[Graph, Program] = {}
+        self.use(backend)
+
+    def use(self, backend: Backend) -> None:
+        """Starts afresh on a back end, which has no weights yet."""
+        self.backend = backend
+        self.tokens: list[int] = []  # those whose keys and values are in the cache
+        self.programs: dict[tuple[Graph, Tuning], Program] = {}
+        self.unsplit = replace(backend.tuning, splits=1)
+        chunk = backend.tuning.chunk
+        flops = _heaviest(self.graph(SHORT_CHUNK).output)
+        while chunk > SHORT_CHUNK and chunk * flops > backend.tuning.dispatch_flops:
+            chunk //= 2
+        self.chunks = sorted({1, min(SHORT_CHUNK, chunk), chunk})
+
+    async def compile(self) -> None:
+        """Builds every program that a reply needs."""
+        for tokens in self.chunks:
+            await self.program(self.graph(tokens))
+        await self.program(self.graph(1), self.step.context - 1)
+
+    async def surviving(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Takes the lock for some work, and does it again on a new device if it finds this one lost."""
+        async with self.lock:
+            if not self.stranded:
+                try:
+                    return await work()
+                except DeviceError:
+                    if not self.backend.lost:
+                        raise
+            self._require_open()
+            assert self.reload
+            self.stranded = True
+            self.backend.close()
+            try:
+                await self.reload(self)
+            finally:
+                if self.closed:
+                    self.backend.close()
+            self.stranded = False
+            return await work()
 
     def graph(self, tokens: int, sampled: bool = True) -> Graph:
         """A step of up to so many tokens. It ends in the next token, or in the logits of them all."""
@@ -55,12 +109,18 @@ class Decoder:
             self.graphs[tokens, sampled] = Graph(ids, output)
         return self.graphs[tokens, sampled]
 
-    async def program(self, graph: Graph) -> Program:
+    def tuning(self, position: int) -> Tuning:
+        """For a step of one token. A short context is not worth splitting."""
+        tuning = self.backend.tuning
+        return self.unsplit if position < tuning.unsplit else tuning
+
+    async def program(self, graph: Graph, position: int = 0) -> Program:
         self._require_open()
-        if graph not in self.programs:
-            self.programs[graph] = await self.backend.compile([graph.output])
+        key = graph, self.tuning(position)
+        if key not in self.programs:
+            self.programs[key] = await self.backend.compile([graph.output], self.tuning(position))
             await self.backend.check()
-        return self.programs[graph]
+        return self.programs[key]
 
     def rewind(self, tokens: Sequence[int]) -> int:
         """Keeps the start of the cache that `tokens` share, short of their last. Returns its length."""
@@ -73,7 +133,8 @@ class Decoder:
         return shared
 
     async def logits(self, tokens: Sequence[int], chunk: int = LOGITS_CHUNK) -> Array:
-        graph, width = self.graph(chunk, sampled=False), self.network.vocabulary
+        width = self.network.vocabulary
+        graph = self.graph(chunk, sampled=False)
         logits = np.empty((len(tokens), width), np.float32)
         self.tokens.clear()
         for start in range(0, len(tokens), chunk):
@@ -93,7 +154,6 @@ class Decoder:
         """
         sequence = [*prompt, *generated]
         end = len(sequence) + count
-        decode = await self.program(self.graph(1))
         await self._prefill(sequence, Sample.count(self.network.vocabulary, prompt, generated), sampling)
         flying = deque([self.backend.read(self.drawn, len(sequence), 1)])
         queued = len(sequence) + 1
@@ -101,9 +161,12 @@ class Decoder:
         while len(sequence) < end:
             # A fifth of a second of work hides the slowest read-back, and is all that a stop can waste.
             submits = 2 if self.rate < 10 else MOST_SUBMITS
-            while queued < end and len(flying) < submits:
+            # Two at a time, so that encoding them does not hold up the tokens that have come.
+            for _ in range(min(submits - len(flying), 2 if arrivals else 1)):
+                if queued == end:
+                    break
                 steps = min(max(round(self.rate / 5 / submits), 1), MOST_STEPS, end - queued)
-                await decode(steps)
+                await (await self.program(self.graph(1), queued))(steps)
                 flying.append(self.backend.read(self.drawn, queued, steps))
                 queued += steps
             tokens: list[int] = (await self._result(flying.popleft())).tolist()
@@ -135,7 +198,7 @@ class Decoder:
                 await self._result(self.backend.read(self.cursor, 0, 1))
 
     async def _feed(self, graph: Graph, tokens: Sequence[int]) -> None:
-        run = await self.program(graph)
+        run = await self.program(graph, len(self.tokens) if graph.ids is self.next_id else 0)
         self.backend.write(graph.ids, np.array(tokens))
         self.backend.write(self.cursor, np.array([len(self.tokens), len(tokens)]))
         await run(1)

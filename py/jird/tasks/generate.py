@@ -50,7 +50,7 @@ class Generation:
 
     async def events(self) -> AsyncGenerator[Event, None]:
         while not self.stopped and len(self.tokens) < self.room:
-            turn = asyncio.ensure_future(self._take_turn())
+            turn = asyncio.ensure_future(self.decoder.surviving(self._take_turn))
             turn.add_done_callback(self._end_turn)
             try:
                 while event := await self.queue.get():
@@ -70,22 +70,21 @@ class Generation:
         yield Done(Reply(text, thinking, [], self.tokens, "stop" if self.stopped else "length", usage))
 
     async def _take_turn(self) -> None:
-        async with self.decoder.lock:
-            if not self.tokens:
-                self.cached = self.decoder.rewind(self.prompt)
-            before = time.perf_counter()
-            draws = self.decoder.draw(self.prompt, self.tokens, self.room - len(self.tokens), self.sampling)
-            async with aclosing(draws):
-                async for tokens in draws:
-                    now = time.perf_counter()
-                    if self.tokens:
-                        self.decode_seconds += now - before
-                    else:
-                        self.prefill_seconds = now - before
-                    before = now
-                    self._accept(tokens)
-                    if self.stopped or (self.reader_left and now - self.reader_left > PATIENCE):
-                        return
+        if not self.tokens:
+            self.cached = self.decoder.rewind(self.prompt)
+        before = time.perf_counter()
+        draws = self.decoder.draw(self.prompt, self.tokens, self.room - len(self.tokens), self.sampling)
+        async with aclosing(draws):
+            async for tokens in draws:
+                now = time.perf_counter()
+                if self.tokens:
+                    self.decode_seconds += now - before
+                else:
+                    self.prefill_seconds = now - before
+                before = now
+                self._accept(tokens)
+                if self.stopped or (self.reader_left and now - self.reader_left > PATIENCE):
+                    return
 
     def _end_turn(self, turn: "asyncio.Future[None]") -> None:
         if not turn.cancelled():

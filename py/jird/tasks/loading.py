@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 
 from jird import host
 from jird.compiler import Backend, GpuBackend, NumPyBackend
 from jird.errors import DeviceError, RequestError, UnsupportedError
 from jird.models import unknown_settings
 from jird.tasks.decoder import Decoder
+from jird.tasks.device import open_device
 from jird.tasks.language import Language
 from jird.tasks.model import Model
 from jird.tasks.results import Estimate, ModelInfo, Progress
@@ -49,7 +51,8 @@ async def load(
         found, checkpoint = await survey(opened, wishes, bool(gpu), refresh)
         language = await Language.read(checkpoint, found.folder)
         del checkpoint  # a GGUF's holds its whole vocabulary
-        decoder = await install(found, backend, report)
+        decoder = Decoder(found.sizing.network, found.sizing.step, backend, partial(_reload, found))
+        await install(found, decoder, report)
     except BaseException:
         backend.close()
         raise
@@ -90,8 +93,9 @@ async def estimate(
     """What `load` would choose, fetch and take up. It reads no weight, and refuses what `load` would."""
     wishes = Wishes(dtype, kv_dtype, context, device)
     opened = open_source(source, revision, token)
-    if gpu := await _open_gpu(device):
+    if gpu := None if device == "cpu" else await host.open_gpu():
         gpu.close()
+    _require_gpu(device, gpu)
     try:
         found, _ = await survey(opened, wishes, bool(gpu), refresh=False)
     finally:
@@ -100,33 +104,37 @@ async def estimate(
 
 
 async def open_backend(device: str) -> Backend:
-    gpu = await _open_gpu(device)
-    return GpuBackend(gpu) if gpu else NumPyBackend()
+    backend = None if device == "cpu" else await open_device()
+    _require_gpu(device, backend)
+    return backend or NumPyBackend()
 
 
-async def install(found: Survey, backend: Backend, report: Callable[[Progress], object]) -> Decoder:
-    """Uploads the weights to a new back end and compiles. It may be called again, for another back end."""
-    decoder = Decoder(found.sizing.network, found.sizing.step, backend)
+async def install(found: Survey, decoder: Decoder, report: Callable[[Progress], object]) -> None:
+    """Uploads the weights to the decoder's back end, and compiles its programs meanwhile."""
 
     async def load_weights() -> None:
         outputs, dtype = [decoder.graph(1).output], found.sizing.dtype
         await upload(
-            found.folder, found.plan, dtype, outputs, backend, lambda *at: report(Progress("weights", *at))
+            found.folder,
+            found.plan,
+            dtype,
+            outputs,
+            decoder.backend,
+            lambda *at: report(Progress("weights", *at)),
         )
         report(Progress("compile"))
 
-    async def compile_programs() -> None:
-        for tokens in decoder.chunks:
-            await decoder.program(decoder.graph(tokens))
-
-    await together(load_weights(), compile_programs())
-    return decoder
+    await together(load_weights(), decoder.compile())
 
 
-async def _open_gpu(device: str) -> host.Gpu | None:
-    gpu = None if device == "cpu" else await host.open_gpu()
-    if device == "gpu" and not gpu:
+async def _reload(found: Survey, decoder: Decoder) -> None:
+    """Puts a model whose device was lost on a new one."""
+    decoder.use(await open_backend("gpu"))
+    await install(found, decoder, lambda progress: None)
+
+
+def _require_gpu(device: str, found: object) -> None:
+    if device == "gpu" and not found:
         raise DeviceError(
             'WebGPU is not available here. Use device="auto" to run on the CPU, which is much slower.'
         )
-    return gpu

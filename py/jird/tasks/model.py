@@ -59,8 +59,7 @@ class Model:
                 f"{len(ids):,} tokens do not fit in a context of {self.info.context:,}. "
                 "Give fewer, or load the model with a longer context."
             )
-        async with self._decoder.lock:
-            return await self._decoder.logits(ids)
+        return await self._decoder.surviving(lambda: self._decoder.logits(ids))
 
     def close(self) -> None:
         """Frees the model's memory. Requests that are under way fail."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class _Build:
     network: LanguageModel
     weights: list[Weight]
     dtype: str
-    cache_dtype: Any
+    cache_dtype: str
     fixed: int
     per_token: int
 
@@ -65,7 +64,7 @@ def size(
     def build(dtype: str) -> _Build:
         weights = Weights(tensors, DTYPES[dtype])
         network = family(config, weights)
-        cache_dtype: Any = "q8" if kv_dtype == "q8" else np.float32 if dtype == "f32" else np.float16
+        cache_dtype = "q8" if kv_dtype == "q8" else "f32" if dtype == "f32" else "f16"
         probe = Step(1, cache_dtype)
         logits = network.head(network(Slot((1, 1), np.int32, Cursor()), probe))
         used = [node for node in in_order([logits]) if isinstance(node, Weight)]

@@ -53,6 +53,10 @@ def _spans(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, bool]]:
 
 def _cut(pattern: re.Pattern[str], behavior: str, text: str, invert: bool = False) -> list[str]:
     """Split at the matches of a pattern. `behavior` says what becomes of these delimiters."""
+    if behavior == "Isolated" and not pattern.groups:
+        words: list[str] = pattern.findall(text)
+        if sum(map(len, words)) == len(text):  # the usual patterns leave no gaps, and this is far quicker
+            return words
     spans = list(_spans(pattern, text))
     starts = [start for start, _ in spans]
     delimiters = [matched != invert for _, matched in spans]

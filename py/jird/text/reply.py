@@ -11,6 +11,7 @@ Piece = tuple[Literal["text", "thinking"], str]
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _CONTEXT = 4  # prompt tokens that tell the decoder that it is not at the start of a text
+_OPENING = 64  # prompt tokens within which a template may have opened the thinking
 
 
 class ReplyText:
@@ -145,7 +146,9 @@ def _ends_in_thinking(backend: Backend, prompt_ids: Sequence[int]) -> bool:
     """Whether the template opened a <think> for the reply. One that a message mentions does not count."""
     boundaries = backend.special - {_OPEN, _CLOSE}
     start = len(prompt_ids)
-    while start and backend.token(prompt_ids[start - 1]) not in boundaries:
+    while (
+        start > max(len(prompt_ids) - _OPENING, 0) and backend.token(prompt_ids[start - 1]) not in boundaries
+    ):
         start -= 1
     before, marker, after = backend.decode(list(prompt_ids[start:]), False).rpartition(_OPEN)
     opens_a_line = not before.rpartition("\n")[2].strip()

@@ -7,7 +7,8 @@ from jird.compiler.kernel import Scratch, Work
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil
 from jird.graph import Attention
 
-TILE = 32  # queries in a workgroup of attention.wgsl, and keys in a pass of attend.wgsl
+QUERIES = 32  # in a workgroup of attention.wgsl
+KEYS = 64  # in a tile of attend.wgsl
 
 
 def prepare(builder: Builder, group: Heads) -> None:
@@ -28,25 +29,25 @@ def prefill(builder: Builder, node: Attention) -> None:
     tensors = {"q": node.q, "keys": node.k, "values": node.v, "out": node}
     operands: Operands = {name: builder.view(tensor, node.head_size) for name, tensor in tensors.items()}
     operands["cursors"] = node.cursor
-    grid = (node.heads, ceil(node.shape[1], TILE))
+    grid = (node.heads, ceil(node.shape[1], QUERIES))
     builder.emit("attention", node, grid, operands, _constants(node), work=_work(node))
 
 
 def decode(builder: Builder, group: CachedAttention) -> None:
     node, size = group.attention, group.attention.head_size
-    splits = min(builder.tuning.splits, ceil(node.k.shape[1], TILE))
-    partials = Scratch(node.shape[0] * node.heads * (splits + 1) * (ceil(size, 4) + 1) * 16)
+    splits = min(builder.tuning.splits, ceil(node.k.shape[1], KEYS))
+    partials = Scratch(node.shape[0] * node.heads * splits * (ceil(size, 4) + 1) * 16)
     layout: dict[str, Hashable] = {"size": size, "heads": node.heads, "splits": splits}
 
     operands: Operands = {"keys": builder.view(node.k, size), "values": builder.view(node.v, size)}
     steps = tuple(_steps(builder, name, getattr(group, name), size, operands) for name in "qkv")
-    operands["partials"] = partials
-    grid = (node.kv_heads * ceil(node.heads // node.kv_heads, 4), splits + 1)
+    result: Operands = {"partials": partials} if splits > 1 else {"out": builder.view(node, size)}
+    grid = (node.kv_heads * ceil(node.heads // node.kv_heads, 4), splits)
     constants = _constants(node) | layout | {"steps": steps}
-    builder.emit("attend", node, grid, operands, constants, ("keys", "values", "partials"), _work(node))
-
-    operands = {"partials": partials, "cursors": node.cursor, "out": builder.view(node, size)}
-    builder.emit("merge", node, (node.heads, 1), operands, layout)
+    builder.emit("attend", node, grid, operands | result, constants, ("keys", "values", *result), _work(node))
+    if splits > 1:
+        operands = {"partials": partials, "cursors": node.cursor, "out": builder.view(node, size)}
+        builder.emit("merge", node, (node.heads, 1), operands, layout)
 
 
 def _steps(

@@ -129,6 +129,7 @@ class BrowserGpu(Gpu):
                     self.failure = "The GPU is out of memory. Use a smaller model, dtype or context."
         # `lost` wins the race only if it has settled already.
         if lost := await js.Promise.race(plain([self.device.lost, None])):
+            self.lost = True
             self.failure = self.failure or f"The GPU was lost ({lost.message}). Load the model again."
         if self.failure:
             raise DeviceError(self.failure)

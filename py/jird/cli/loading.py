@@ -1,0 +1,34 @@
+"""The arguments and the progress line of the commands that load a model."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jird
+from jird.cli.terminal import show_status
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a Hub id, a local folder or file, or a URL")
+    parser.add_argument("--dtype", default="auto", choices=["auto", "f32", "f16", "q8", "q4"])
+    parser.add_argument("--kv-dtype", default="auto", choices=["auto", "q8"], help="q8 halves the KV cache")
+    parser.add_argument("--device", default="auto", choices=["auto", "gpu", "cpu"])
+    parser.add_argument("--context", type=int, metavar="N", help="room for prompt and reply, in tokens")
+
+
+@contextmanager
+def options(arguments: Namespace) -> Iterator[dict[str, Any]]:
+    """For `jird.load`. The progress line is cleared on leaving."""
+    try:
+        names = ("dtype", "kv_dtype", "device", "context")
+        yield {name: getattr(arguments, name) for name in names} | {"on_progress": _show_progress}
+    finally:
+        show_status("")
+
+
+def _show_progress(progress: jird.Progress) -> None:
+    if progress.phase == "weights":
+        show_status(f"Loading weights: {progress.loaded / 1e6:.0f} of {progress.total / 1e6:.0f} MB")
+    else:
+        show_status("Reading the model's files" if progress.phase == "files" else "Compiling")
