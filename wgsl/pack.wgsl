@@ -41,44 +41,70 @@ fn halves(pair: vec2f) -> u32 {
 const TOP = {{ 2 ** format.bits - 1 }}.0;
 const LEAST_SCALE = 0x1p-14;
 
-fn code(i: u32, affine: u32) -> f32 {
-    let line = unpack2x16float(affine);
-    return select(0.0, clamp(round((value(i) - line.y) / line.x), 0.0, TOP), i < count);
+var<private> quads: array<vec4f, SIZE / 4u>;  // the group, which a search reads many times
+
+fn present(quad: u32) -> vec4<bool> {
+    return quad * 4u + vec4u(0u, 1u, 2u, 3u) < vec4u(count);
 }
 
-// The group's scale and offset: from its extremes, then refitted to its codes by least squares.
+// A line is (scale, offset). Past the end of a short group, codes are zeros.
+fn codes(quad: u32, line: vec2f) -> vec4f {
+    let steps = round((quads[quad] - line.y) * (1.0 / max(line.x, LEAST_SCALE)));
+    return select(vec4f(), clamp(steps, vec4f(), vec4f(TOP)), present(quad));
+}
+
+// The least-squares line for this line's codes, and the variance that it explains.
+fn refit(line: vec2f, middle: f32) -> vec3f {
+    var sums = mat3x4f();  // of code, code², code · (value - middle)
+    for (var quad = 0u; quad < SIZE / 4u; quad++) {
+        let found = codes(quad, line);
+        sums += mat3x4f(found, found * found, found * (quads[quad] - middle));
+    }
+    let mean = vec4f(1.0) * sums / f32(count);
+    let spread = mean.y - mean.x * mean.x;
+    let scale = max(mean.z / max(spread, 1e-3), LEAST_SCALE);
+    return vec3f(scale, middle - scale * mean.x, scale * (2.0 * mean.z - scale * spread));
+}
+
 fn fit() -> u32 {
     var low = value(0u);
     var high = low;
-    for (var i = 1u; i < count; i++) {
-        low = min(low, value(i));
-        high = max(high, value(i));
+    var sum = 0.0;
+    for (var quad = 0u; quad < SIZE / 4u; quad++) {
+        let i = quad * 4u;
+        let values = vec4f(value(i), value(i + 1u), value(i + 2u), value(i + 3u));
+        let live = select(vec4f(low), values, present(quad));
+        quads[quad] = values;
+        low = min(low, min(min(live.x, live.y), min(live.z, live.w)));
+        high = max(high, max(max(live.x, live.y), max(live.z, live.w)));
+        sum += dot(values, vec4f(1.0));
     }
-    var affine = halves(vec2f(max((high - low) / TOP, LEAST_SCALE), low));
-#for _ in range(format.refits)
-    affine = refit(affine);
-#endfor
-    return affine;
+    let step = (high - low) / TOP;
+    var best = vec3f(step, low, 0.0);
+#if format.refits
+    const TRIMS = vec4f{{ trims }};
+    let middle = sum / f32(count);
+    for (var i = 0u; i < 16u; i++) {
+        let trim = vec2f(TRIMS[i / 4u], TRIMS[i % 4u]);  // at the low end and at the high
+        let tried = refit(vec2f(step * (1.0 - (trim.x + trim.y) / TOP), low + trim.x * step), middle);
+        if i == 0u || tried.z > best.z { best = tried; }
+    }
+    for (var i = 0u; i < {{ format.refits }}u; i++) { best = refit(best.xy, middle); }
+#endif
+    return halves(vec2f(max(best.x, LEAST_SCALE), best.y));
 }
 
-fn refit(affine: u32) -> u32 {
-    var mean = vec4f();  // of code, value, code², code · value
-    for (var i = 0u; i < count; i++) {
-        let pair = vec2f(code(i, affine), value(i));
-        mean += vec4f(pair, pair * pair.x);
-    }
-    mean /= f32(count);
-    let scale = max((mean.w - mean.x * mean.y) / max(mean.z - mean.x * mean.x, 1e-3), LEAST_SCALE);
-    return halves(vec2f(scale, mean.y - scale * mean.x));
+fn code_bytes(quad: u32, affine: u32) -> u32 {
+    return dot(vec4u(codes(quad, unpack2x16float(affine))), vec4u(1u, 0x100u, 0x10000u, 0x1000000u));
 }
 #endif
 
 // The word that holds the values from the i-th on.
 fn word(i: u32, affine: u32) -> u32 {
-#if format.group
-    var codes = 0u;
-    for (var j = 0u; j < 32u / BITS; j++) { codes |= u32(code(i + j, affine)) << (j % 4u * 8u + j / 4u * 4u); }
-    return codes;
+#if format.bits == 4
+    return code_bytes(i / 4u, affine) | (code_bytes(i / 4u + 1u, affine) << 4u);
+#elif format.bits == 8
+    return code_bytes(i / 4u, affine);
 #elif format.name == "f16"
     return halves(vec2f(value(i), value(i + 1u)));
 #elif format.name == "bf16"

@@ -50,7 +50,7 @@ async def trace(source):
     config, tensors = Config(checkpoint.config), await checkpoint.tensors()
     weights = Weights(tensors, g.F32)
     model = find_family(config)(config, weights)
-    output = model.head(model(g.Slot((1, 1), np.int32, g.Cursor()), Step(8, np.float32)))
+    output = model.head(model(g.Slot((1, 1), np.int32, g.Cursor()), Step(8, "f32")))
     return checkpoint.folder, tensors, weights, [output]
 
 

@@ -72,11 +72,11 @@ async def test_packing(gpu, tmp_path, stored, dtype, width):
             )
 
 
-def test_refitting_beats_minimum_and_maximum():
+def test_searching_beats_minimum_and_maximum():
     matrix = np.random.default_rng(0).standard_normal((64, 256), np.float32)
     plain = g.Format("q4", 4, group=32)
     refitted, unfitted = (np.linalg.norm(f.unpack(f.pack(matrix), 256) - matrix) for f in (g.Q4, plain))
-    assert refitted < 0.95 * unfitted
+    assert refitted < 0.92 * unfitted
 
 
 @quick

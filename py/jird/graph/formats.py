@@ -13,6 +13,7 @@ half and weight 4 + i in its high half. A quantised row goes on with an entry fo
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ BLOCK = 32
 RUN = 256
 ENTRY_BYTES = {"f16": 4, "bf16": 4, "f32": 8, "zero": 4, "centred": 2, "nested": 2}
 LEAST_SCALE = 2.0**-14  # the least normal f16: some GPUs read smaller ones as zero
+# Least squares stays near the line that it starts from. So it starts from many: the group's range, less so
+# many steps at either end.
+TRIMS = (-0.2, 0.1, 0.4, 0.7)
 
 
 class Scales(NamedTuple):
@@ -44,7 +48,7 @@ class Format:
     name: str  # a float type, a way of quantising floats, or "codes" for those that a checkpoint brings
     bits: int
     group: int = 0  # weights that share a scale and an offset; 0 in a float format
-    refits: int = 0  # rounds of least squares that improve on the group's minimum and maximum
+    refits: int = 0  # rounds of least squares after a search of TRIMS; with none, the line spans the range
     affine: str = "f16"  # the kind of its entries
 
     @property
@@ -130,20 +134,29 @@ class Format:
     def _fit(self, groups: Array) -> tuple[Array, Array]:
         top = 2**self.bits - 1
 
-        def settle(scale: Array, offset: Array) -> tuple[Array, Array]:
-            affine = _half(np.concatenate([np.maximum(scale, LEAST_SCALE), offset], axis=-1))
-            return np.clip(np.rint((groups - affine[..., 1:]) / affine[..., :1]), 0, top), affine
-
         def mean(x: Array) -> Array:
             return np.asarray(x.mean(axis=-1, keepdims=True))
 
-        low = groups.min(axis=-1, keepdims=True)
-        codes, affine = settle((groups.max(axis=-1, keepdims=True) - low) / top, low)
-        for _ in range(self.refits):
-            centred = codes - mean(codes)
-            scale = np.maximum(mean(centred * groups) / np.maximum(mean(centred**2), 1e-3), LEAST_SCALE)
-            codes, affine = settle(scale, mean(groups) - scale * mean(codes))
-        return codes, affine
+        def codes(scale: Array, offset: Array) -> Array:
+            return np.asarray(np.clip(np.rint((groups - offset) / np.maximum(scale, LEAST_SCALE)), 0, top))
+
+        def refit(scale: Array, offset: Array) -> Array:
+            """The least-squares line for this line's codes, and the variance that it explains."""
+            found = codes(scale, offset)
+            spread, joint = mean(found**2) - mean(found) ** 2, mean(found * centred)
+            scale = np.maximum(joint / np.maximum(spread, 1e-3), LEAST_SCALE)
+            return np.stack([scale, middle - scale * mean(found), scale * (2 * joint - scale * spread)])
+
+        offset = groups.min(axis=-1, keepdims=True)
+        scale = (groups.max(axis=-1, keepdims=True) - offset) / top
+        if self.refits:
+            centred = groups - (middle := mean(groups))
+            fits = (refit(scale * (1 - (a + b) / top), offset + a * scale) for a in TRIMS for b in TRIMS)
+            scale, offset, _ = reduce(lambda best, fit: np.where(fit[2] > best[2], fit, best), fits)
+            for _ in range(self.refits):
+                scale, offset, _ = refit(scale, offset)
+        line = _half(np.concatenate([np.maximum(scale, LEAST_SCALE), offset], axis=-1))
+        return codes(line[..., :1], line[..., 1:]), line
 
 
 def _words(rows: Array, multiple: int) -> Array:
@@ -160,5 +173,5 @@ F32 = Format("f32", 32)
 F16 = Format("f16", 16)
 BF16 = Format("bf16", 16)
 Q8 = Format("q8", 8, group=64)
-Q4 = Format("q4", 4, group=32, refits=4)
+Q4 = Format("q4", 4, group=32, refits=1)
 FLOATS = {format.name: format for format in (F32, F16, BF16)}

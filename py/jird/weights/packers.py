@@ -14,6 +14,7 @@ import numpy as np
 from jird.compiler import Backend, GpuBackend, NumPyBackend, Scratch, Shard, dispatch, lower
 from jird.compiler.kernel import Memory
 from jird.graph import BLOCK, Array, Constant, Tensor, Weight
+from jird.graph.formats import TRIMS
 from jird.host import Bytes, to_bytes
 from jird.weights.pieces import Piece, Segment
 from jird.weights.stored import FLOATS, Stored
@@ -197,7 +198,7 @@ class _GpuPacker:
         stored = FLOATS[segment.tensor.dtype]
         numbers = (offsets[0] * 8 // stored.bits, start, rows, width, len(words), format.code_words(width))
         size = (format.group or BLOCK) if weight.shape[1:] else 1
-        constants = (("stored", stored), ("format", format), ("size", size))
+        constants = (("stored", stored), ("format", format), ("size", size), ("trims", TRIMS))
         return _Job("pack", self.source, self.packed, numbers, constants)
 
     def _placings(self, segment: Segment, start: int) -> Iterator[_Job]:
