@@ -2,19 +2,24 @@
 
 import { Connection } from "./connection.ts";
 import type * as Jird from "./jird.js";
+import type { Request } from "./protocol.ts";
 
 export { JirdError } from "./connection.ts";
 
 let shared: Connection | undefined;
 let lastModel = 0;
 
-export const load: typeof Jird.load = async (source, { onProgress, signal, ...options } = {}) => {
+function connect(signal?: AbortSignal): Connection {
   signal?.throwIfAborted();
   if (!shared || shared.failure) shared = new Connection();
-  const connection = shared;
+  return shared;
+}
+
+export const load: typeof Jird.load = async (source, { onProgress, signal, ...options } = {}) => {
+  const connection = connect(signal);
   const model = ++lastModel;
   try {
-    const request = { method: "load", model, input: resolve(source), options };
+    const request = { method: "load", model, ...locate(source), options };
     const { result } = await connection.call<Jird.ModelInfo, Jird.Progress>(request, signal, onProgress);
     return handle(connection, model, result);
   } catch (error) {
@@ -23,10 +28,40 @@ export const load: typeof Jird.load = async (source, { onProgress, signal, ...op
   }
 };
 
-/** The worker does not know the page's address. Whatever is not relative passes as it is. */
-function resolve(source: string | URL): string | URL {
+async function ask<Result>(
+  request: Omit<Request, "options">,
+  { onProgress, signal, ...options }: Jird.LoadOptions = {},
+): Promise<Result> {
+  const answer = connect(signal).call<Result, Jird.Progress>({ ...request, options }, signal, onProgress);
+  return (await answer).result;
+}
+
+export const estimate: typeof Jird.estimate = async (source, options) =>
+  ask({ method: "estimate", ...locate(source) }, options);
+export const bench: typeof Jird.bench = async (source, options) =>
+  ask({ method: "bench", ...locate(source) }, options);
+export const doctor: typeof Jird.doctor = () => ask({ method: "doctor" });
+export const cachedModels: typeof Jird.cachedModels = () => ask({ method: "cachedModels" });
+export const deleteCached: typeof Jird.deleteCached = async (id) => {
+  await ask({ method: "deleteCached", input: id });
+};
+export const start: typeof Jird.start = async () => {
+  await ask({ method: "start" });
+};
+
+/** A worker cannot ask for this, so it is the one thing that Python does not do. */
+export const persist: typeof Jird.persist = async () =>
+  (await navigator.storage?.persist?.().catch(() => false)) ?? false;
+
+/** The worker does not know the page's address. Whatever is neither relative nor files passes as it is. */
+function locate(source: Jird.Source): Pick<Request, "input" | "files"> {
+  if (source instanceof File) return { files: [source] };
+  if (Array.isArray(source) || source instanceof FileList) {
+    const files = Array.from(source);
+    if (files.every((file) => file instanceof File)) return { files };
+  }
   const relative = typeof source === "string" && /^[./]|\/$/.test(source);
-  return relative ? new URL(source, globalThis.document?.baseURI ?? location.href) : source;
+  return { input: relative ? new URL(source, globalThis.document?.baseURI ?? location.href) : source };
 }
 
 function handle(connection: Connection, model: number, info: Jird.ModelInfo): Jird.Model {

@@ -1,6 +1,6 @@
 // One worker, and the requests that are waiting for it.
 
-import type { Answer, Request, WorkerMessage } from "./protocol.ts";
+import type { Answer, PageMessage, Request, WorkerMessage } from "./protocol.ts";
 
 export class JirdError extends Error {
   override name = "JirdError";
@@ -18,11 +18,14 @@ export class Connection {
 
   constructor() {
     const address = new URL("worker.js", import.meta.url);
+    // Started from a blob, a worker is bound by the page's content security policy.
+    const script = new Blob([`import ${JSON.stringify(address)}`], { type: "text/javascript" });
     try {
-      this.#worker = new Worker(address, { type: "module", name: "jird" });
+      this.#worker = new Worker(URL.createObjectURL(script), { type: "module", name: "jird" });
     } catch (error) {
-      throw new JirdError(`Jird's worker could not start (${error}). Serve it from the page's origin.`);
+      throw new JirdError(`Jird's worker could not start (${error}). Allow worker-src blob: on this page.`);
     }
+    this.#worker.postMessage({ touchPoints: navigator.maxTouchPoints ?? 0 } satisfies PageMessage);
     this.#worker.onmessage = ({ data }: MessageEvent<WorkerMessage>) => {
       if ("fatal" in data) return this.#fail(data.fatal);
       const answer: Answer = JSON.parse(data.json);
@@ -30,18 +33,20 @@ export class Connection {
     };
     // The worker handles its own exceptions, so this means that its script never ran.
     this.#worker.onerror = () =>
-      this.#fail(`Jird's worker could not start. Check that ${address} is served.`);
+      this.#fail(
+        `Jird's worker could not start. Check that ${address} is served, and blob: workers allowed.`,
+      );
   }
 
   /** Send a request, yield its events and return its result. Leaving early aborts it. */
   async *exchange<Event, Result>(
-    request: Request,
+    { files, ...request }: Request,
     signal?: AbortSignal,
   ): AsyncGenerator<Event, { result: Result; bytes?: Uint8Array }> {
     signal?.throwIfAborted();
     if (this.failure) throw this.failure;
     const id = ++this.#lastId;
-    this.#post({ id, ...request });
+    this.#post({ id, ...request }, files);
     // A stream serves as the queue. It is read by hand, as Safari cannot iterate over one.
     const inbox = new ReadableStream<Delivery>({
       start: (queue) => void this.#waiting.set(id, queue),
@@ -90,8 +95,11 @@ export class Connection {
     this.#post({ method: "close", model });
   }
 
-  #post(message: object): void {
-    this.#worker.postMessage(JSON.stringify(message, faithfully));
+  #post(message: object, files?: File[]): void {
+    this.#worker.postMessage({
+      json: JSON.stringify(message, faithfully),
+      files: files?.map((file) => [file.webkitRelativePath, file]), // A copy of a File may lose its path.
+    } satisfies PageMessage);
   }
 
   #fail(message: string): void {

@@ -1,12 +1,37 @@
-/**
- * Load a model. The first call starts Python in a worker, which later calls share.
- * @param source A Hugging Face Hub id, or the address of a checkpoint's folder. An address that starts
- * with `.` or `/`, or ends with `/`, is relative to the page.
- */
-export function load(source: string | URL, options?: LoadOptions): Promise<Model>;
+/** Load a model. The first call starts Python in a worker, which later calls share. */
+export function load(source: Source, options?: LoadOptions): Promise<Model>;
 
-export interface LoadOptions {
+/** What `load` would choose, fetch and take up. It fetches no weight, and refuses what `load` would. */
+export function estimate(source: Source, options?: EstimateOptions): Promise<Estimate>;
+
+/** The models that this origin has kept, newest first. */
+export function cachedModels(): Promise<CachedModel[]>;
+
+/** Delete one of `cachedModels()`. A model that is loaded goes on working. */
+export function deleteCached(id: string): Promise<void>;
+
+/** Ask the browser not to evict this origin's storage. It may ask the user. Gives whether it agreed. */
+export function persist(): Promise<boolean>;
+
+/** Start Python ahead of need. */
+export function start(): Promise<void>;
+
+/** A report on this device, to paste into a bug. Its keys are in snake_case. */
+export function doctor(): Promise<Record<string, unknown>>;
+
+/** Load a model, time it and close it. The keys of the report are in snake_case. */
+export function bench(source: Source, options?: BenchOptions): Promise<Record<string, unknown>>;
+
+/**
+ * A Hugging Face Hub id or page address, the address of a checkpoint's folder or GGUF file, or files that
+ * the user picked. An address that starts with `.` or `/`, or ends with `/`, is relative to the page.
+ */
+export type Source = string | URL | File | File[] | FileList;
+
+export interface EstimateOptions {
   dtype?: "auto" | "f32" | "f16" | "q8" | "q4";
+  /** `"q8"` halves the memory of the context. */
+  kvDtype?: "auto" | "q8";
   /** Room for a prompt and its reply, in tokens. */
   context?: number;
   device?: "auto" | "gpu" | "cpu";
@@ -14,8 +39,37 @@ export interface LoadOptions {
   revision?: string;
   /** A Hub access token, for a gated or private model. */
   token?: string;
-  onProgress?: (progress: Progress) => void;
   signal?: AbortSignal;
+}
+
+export interface LoadOptions extends EstimateOptions {
+  /** Look for a newer version of a model that is cached. */
+  refresh?: boolean;
+  onProgress?: (progress: Progress) => void;
+}
+
+export interface BenchOptions extends LoadOptions {
+  /** Also time each kernel. */
+  profile?: boolean;
+}
+
+export interface Estimate {
+  dtype: string;
+  context: number;
+  /** Of the weights that are still to fetch. */
+  downloadBytes: number;
+  /** Of the weights and the KV cache. */
+  memoryBytes: number;
+}
+
+export interface CachedModel {
+  id: string;
+  /** What `load` takes to open it again, unless it starts with `picked:`. */
+  source: string;
+  dtype: string;
+  nbytes: number;
+  /** If not, the next load resumes the download. */
+  complete: boolean;
 }
 
 export interface Progress {

@@ -2,10 +2,15 @@
 
 export interface Request {
   method: string;
-  model: number;
-  input: unknown;
+  model?: number;
+  input?: unknown;
+  /** Picked files, in place of `input`. */
+  files?: File[];
   options: object;
 }
+
+/** A request as JSON, with what JSON cannot carry; or, first of all, what only the page can see. */
+export type PageMessage = { json: string; files?: [path: string, file: File][] } | { touchPoints: number };
 
 export type Answer =
   | { id: number; event: unknown }

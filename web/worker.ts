@@ -3,7 +3,7 @@
 import type { PyodideInterface } from "pyodide";
 import type { PyBuffer } from "pyodide/ffi";
 import { replay } from "../py/jird/host/replay.js";
-import type { WorkerMessage } from "./protocol.ts";
+import type { PageMessage, WorkerMessage } from "./protocol.ts";
 
 const site = (path: string) => new URL(path, import.meta.url).href;
 
@@ -34,7 +34,7 @@ async function startPyodide(): Promise<PyodideInterface> {
 }
 
 /** Gives the function that takes requests. */
-async function start(): Promise<(request: string) => void> {
+async function start(): Promise<(request: string, files?: File[]) => void> {
   const [pyodide, wheels] = await Promise.all([startPyodide(), downloadWheels()]);
   pyodide.FS.mkdir("/wheels");
   for (const { path, bytes } of wheels) {
@@ -81,12 +81,25 @@ self.addEventListener("unhandledrejection", (event) => {
 });
 
 // Requests that arrive while Python starts wait here, in order.
-const early: string[] = [];
+const early: PageMessage[] = [];
 self.onmessage = ({ data }) => early.push(data);
 start()
   .then((receive) => {
+    // Python finds these where it would on a page's own thread.
+    const deliver = (message: PageMessage) => {
+      if ("touchPoints" in message) {
+        Object.defineProperty(navigator, "maxTouchPoints", {
+          value: message.touchPoints,
+          configurable: true,
+        });
+        return;
+      }
+      const withPath = ([value, file]: [string, File]) =>
+        Object.defineProperty(file, "webkitRelativePath", { value });
+      receive(message.json, message.files?.map(withPath));
+    };
     started = true;
-    self.onmessage = ({ data }) => receive(data);
-    for (const request of early.splice(0)) receive(request);
+    self.onmessage = ({ data }) => deliver(data);
+    for (const message of early.splice(0)) deliver(message);
   })
   .catch(die);

@@ -29,8 +29,11 @@ class Bridge:
         self._models: dict[int, jird.Model] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
 
-    def receive(self, text: str) -> None:
+    def receive(self, text: str, files: object = None) -> None:
+        """`files` are those that a user picked, which JSON cannot carry. They stand for the input."""
         request = json.loads(text)
+        if files is not None:
+            request["input"] = files
         if request["method"] == "abort":
             if task := self._tasks.get(request["id"]):
                 task.cancel()
@@ -62,11 +65,27 @@ class Bridge:
         method = request["method"]
         given: Any = request.get("input")  # The model checks it.
         options = {_snake_case(name): value for name, value in request["options"].items()}
-        if method == "load":
-            _check_options(jird.load, options)
-            model = self._models[request["model"]] = await jird.load(given, on_progress=emit, **options)
-            return model.info
-        if request["model"] not in self._models:
+        match method:
+            case "start":
+                return None
+            case "load":
+                _check_options(jird.load, options)
+                model = self._models[request["model"]] = await jird.load(given, on_progress=emit, **options)
+                return model.info
+            case "estimate":
+                _check_options(jird.estimate, options)
+                return await jird.estimate(given, **options)
+            case "cachedModels":
+                return await jird.cached_models()
+            case "deleteCached":
+                await jird.delete_cached(given)
+                return None
+            case "doctor":
+                return await jird.doctor()
+            case "bench":
+                _check_options(jird.bench, options, passed_to=jird.load)
+                return await jird.bench(given, on_progress=emit, **options)
+        if request.get("model") not in self._models:
             raise RequestError("This model is closed. Load it again.")
         model = self._models[request["model"]]
         match method:
@@ -91,8 +110,15 @@ class Bridge:
         raise RequestError(f"Jird has no method {method!r}. Serve jird.js and its wheels from one build.")
 
 
-def _check_options(function: Callable[..., object], options: dict[str, Any]) -> None:
-    _, *known = inspect.signature(function).parameters
+def _check_options(
+    function: Callable[..., object], options: dict[str, Any], passed_to: Callable[..., object] | None = None
+) -> None:
+    known = [
+        name
+        for each in (function, passed_to)
+        if each
+        for name in list(inspect.signature(each).parameters)[1:]
+    ]
     if unknown := options.keys() - known:
         raise RequestError(
             f"{function.__name__} has no option {', '.join(map(_camel_case, sorted(unknown)))}."

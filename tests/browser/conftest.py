@@ -4,17 +4,19 @@ import json
 import shutil
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 import torch
+from lab import LIKE_SAFARI, Lab, lab_files
 from playwright.sync_api import expect, sync_playwright
 from reference import Reference
 
 from checkpoints import save_tiny
 from jird.cli import server, site
 
-HUB = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/"
+HUB = "https://huggingface.co/"
+SUGGESTED = f"{HUB}HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/"
 PATIENCE = 180_000  # milliseconds: WebGPU here is emulated, on cores that may be shared
 
 
@@ -54,50 +56,94 @@ def address(origin, web_root, site_files, tiny, scripted):
     shutil.copytree(scripted, folder / "models/scripted")
     offers = [{"name": name, "source": f"./models/{name}/", "note": ""} for name in ("scripted", "tiny")]
     offers = [*json.loads(site_files["models.json"]), *offers]
+    (folder / "blank.html").write_text("<!doctype html><title>A page of someone else's</title>")
     site.write(site_files | {"models.json": json.dumps(offers).encode()}, folder)
     return f"{origin}/apps/jird/"
 
 
-@pytest.fixture(scope="module")
-def visit(origin, address):
-    """Opens the site in a new browser. On leaving, checks that nothing was thrown or asked of another origin.
+@pytest.fixture(scope="session")
+def lab_address(origin, web_root, site_files):
+    site.write(lab_files(site_files), web_root / "lab")
+    return f"{origin}/lab/"
 
-    Playwright keeps an event loop running in this thread, which would break `asyncio.run` in other suites.
-    So it lasts for one module.
-    """
+
+@pytest.fixture(scope="module")
+def playwright():
+    """It keeps an event loop running in this thread, which would break `asyncio.run` in other suites."""
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="module")
+def open_lab(playwright, lab_address):
+    """Opens the bare page of lab.py with empty storage: in a new browser, or in that of another lab."""
 
     @contextmanager
-    def open_site(browser_name, webgpu=True, hub_model=None):
+    def open_page(browser_name, beside=None):
+        with ExitStack() as stack:
+            if beside:
+                browser = beside.page.context.browser
+            else:
+                browser = stack.enter_context(LAUNCHERS[browser_name](playwright, webgpu=True))
+            page = stack.enter_context(closing(browser.new_context())).new_page()
+            page.on("console", lambda message: print(f"[{browser_name}] {message.text}"))
+            page.goto(lab_address)
+            yield Lab(page)
+
+    return open_page
+
+
+@pytest.fixture(scope="module")
+def visit(playwright, origin, address, site_files):
+    """Opens the site in a new browser. Nothing may be thrown, or asked of another origin."""
+
+    @contextmanager
+    def open_site(browser_name, webgpu=True, hub_model=None, path=""):
         with LAUNCHERS[browser_name](playwright, webgpu) as browser:
             page = browser.new_page()
+            if browser_name == "like-safari":
+                body = LIKE_SAFARI.encode() + site_files["worker.js"]
+                page.context.route(
+                    "**/worker.js", lambda route: route.fulfill(body=body, content_type="text/javascript")
+                )
             page.set_default_timeout(PATIENCE)
             requests, errors = [], []
             page.context.on("request", lambda request: requests.append(request.url))
             page.on("pageerror", lambda error: errors.append(error.message))
             page.on("console", lambda message: print(f"[{browser_name}] {message.text}"))
-            allowed = (f"{origin}/",)
+            allowed = (f"{origin}/", f"blob:{origin}/")
             if hub_model:
                 mock_hub(page, f"{address}models/{hub_model}/")
                 allowed += (HUB,)
-            page.goto(address)
+            page.goto(address + path)
             yield page
         assert errors == []
         assert [url for url in requests if not url.startswith(allowed)] == []
         assert any(url.endswith(".whl") for url in requests), "the worker's requests were not seen"
 
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield open_site
+    return open_site
+
+
+@pytest.fixture
+def lasting_chromium(playwright, tmp_path):
+    """A profile on disk. The others are private, and keep what they store in memory."""
+    options = {"executable_path": find("chromium"), "args": ["--enable-unsafe-webgpu", "--disable-quic"]}
+    with closing(playwright.chromium.launch_persistent_context(tmp_path / "profile", **options)) as context:
+        yield context
 
 
 def mock_hub(page, folder):
     """Answer for SmolLM2's address on the Hub from a folder of our own server. Nothing reaches the Hub."""
 
     def answer(route):
-        response = route.fetch(url=folder + route.request.url.removeprefix(HUB))
-        route.fulfill(response=response, headers=response.headers | {"Access-Control-Allow-Origin": "*"})
+        cors = {"Access-Control-Allow-Origin": "*"}
+        if not route.request.url.startswith(SUGGESTED):
+            return route.fulfill(status=404, headers=cors)
+        response = route.fetch(url=folder + route.request.url.removeprefix(SUGGESTED))
+        return route.fulfill(response=response, headers=response.headers | cors)
 
-    page.context.route(f"{HUB}*", answer)
+    page.context.route(f"{HUB}**", answer)
 
 
 def find(*names):
@@ -119,4 +165,4 @@ def firefox(playwright, webgpu):
     )
 
 
-LAUNCHERS = {"chromium": chromium, "firefox": firefox}
+LAUNCHERS = {"chromium": chromium, "firefox": firefox, "like-safari": chromium}

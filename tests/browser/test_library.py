@@ -1,4 +1,7 @@
-"""jird.js on WebGPU, in Chromium and in Firefox. The tests of one browser share a page and a model."""
+"""jird.js on WebGPU, in Chromium, Firefox and a Chromium cut down to Safari's features.
+
+The tests of one browser share a page and a model.
+"""
 
 import numpy as np
 import pytest
@@ -25,10 +28,12 @@ SET_UP = """async ([question, other, greedy]) => {
 }"""
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module", params=["like-safari", "firefox", pytest.param("chromium", marks=pytest.mark.full)]
+)
 def run(request, visit):
     """Runs the body of an async function in the page, with the names that SET_UP leaves."""
-    with visit(request.param) as page:
+    with visit(request.param, path="blank.html") as page:
         page.evaluate(SET_UP, [QUESTION, OTHER, GREEDY])
         yield lambda body, given=None: page.evaluate(f"async (given) => {{ {body} }}", given)
 
@@ -76,6 +81,17 @@ def test_each_weight_format_runs(run, tiny, dtype, tolerance):
     )
     expected = tiny.logits(ids)
     assert np.linalg.norm(rows - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_a_warm_start_gives_the_same_logits(run):
+    left, cold, warm = run("""
+        const left = await jird.estimate("./models/tiny/", { dtype: "f32" });
+        const again = await jird.load("./models/tiny/", { dtype: "f32" });
+        const logits = await Promise.all([model, again].map((each) => each.logits([1, 2, 3])));
+        again.close();
+        return [left, ...logits.map((rows) => rows.join())];
+    """)
+    assert (left["downloadBytes"], warm) == (0, cold)
 
 
 def test_sampling_follows_its_seed(run):
@@ -208,6 +224,8 @@ def test_a_load_can_be_aborted(run):
         ("jird.load('./models/absent/')", "SourceError", "/apps/jird/models/absent"),
         ("jird.load('./models/tiny/', { dtype: 'q3' })", "RequestError", "q3"),
         ("jird.load('./models/tiny/', { dataType: 'q4' })", "RequestError", "dataType"),
+        ("jird.bench('./models/tiny/', { rounds: 1 })", "RequestError", "rounds"),
+        ("jird.deleteCached('all')", "RequestError", "all"),
         ("jird.load()", "RequestError", "source"),
         ("model.chat(question, { warmth: 1 })", "RequestError", "warmth"),
         ("model.chat(question, { max_tokens: 1 })", "RequestError", "maxTokens"),

@@ -13,7 +13,7 @@ LOAD_TWICE = """async (folder) => {
 
 @pytest.fixture(scope="module")
 def page(visit):
-    with visit("chromium") as page:
+    with visit("chromium", path="blank.html") as page:
         yield page
 
 

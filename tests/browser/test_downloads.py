@@ -1,0 +1,294 @@
+"""Sources, the cache and their faults in real browsers. tests/loading has the finer points of the logic."""
+
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from lab import REFUSE_OPFS, Lab
+from large import QWEN3_0_6B, save_large
+
+from faults import FATAL, PASSING, at_pieces, retrain, save_pieced
+from servers import Answer, Hub, Server
+
+STORES = [("chromium", "OPFS"), ("chromium", "IndexedDB"), ("firefox", "OPFS")]
+# In the worker, with `given` a model's id: the bytes of its records by name, and a way to damage one.
+RECORDS = {
+    "OPFS": """
+        const root = await (await navigator.storage.getDirectory()).getDirectoryHandle("jird-models-v1");
+        const group = await root.getDirectoryHandle(given), records = {};
+        for await (const [name, file] of group) {
+            const bytes = await (await file.getFile()).arrayBuffer();
+            records[name] = [bytes.slice(0, 32), bytes.slice(32)];
+        }
+        const damage = async (name) => {
+            const handle = await (await group.getFileHandle(name)).createSyncAccessHandle();
+            handle.truncate(100);
+            handle.close();
+        };
+    """,
+    "IndexedDB": """
+        const done = (request) => new Promise((give) => (request.onsuccess = () => give(request.result)));
+        const database = await done(indexedDB.open("jird-models-v1", 1)), records = {};
+        const table = () => database.transaction("records", "readwrite").objectStore("records");
+        for (const [group, name] of await done(table().getAllKeys())) {
+            if (group === given) records[name] = await done(table().get([group, name]));
+        }
+        const damage = (name) => {
+            new Uint8Array(records[name][1])[50] ^= 1;
+            return done(table().put(records[name], [given, name]));
+        };
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def pieced(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pieced")
+    save_pieced(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def labs(open_lab, pieced):
+    """One page for each browser, with `right`: what it makes of the model when nothing goes wrong."""
+    opened = {}
+
+    def get(browser):
+        if browser not in opened:
+            lab = opened[browser] = stack.enter_context(open_lab(browser))
+            with Server(pieced) as server:
+                lab.right = lab.logits(server.url)
+        return opened[browser]
+
+    with ExitStack() as stack:
+        yield get
+
+
+@pytest.fixture
+def browser():
+    return "chromium"
+
+
+@pytest.fixture
+def store():
+    return "OPFS"
+
+
+@pytest.fixture
+def lab(labs, browser, store):
+    (lab := labs(browser)).clear()
+    if store == "IndexedDB":
+        lab.in_worker(REFUSE_OPFS)
+    return lab
+
+
+@pytest.fixture
+def folder(pieced, tmp_path):
+    return shutil.copytree(pieced, tmp_path / "my model")
+
+
+@pytest.fixture
+def server(folder):
+    with Server(folder) as server:
+        yield server
+
+
+@pytest.fixture
+def hub(lab, folder):
+    with Hub() as hub:
+        hub.push("jird/tiny", folder)
+        lab.in_worker("patch(self, 'hub', given)", hub.url)
+        yield hub
+
+
+@pytest.mark.parametrize(("browser", "store"), STORES)
+def test_a_model_is_kept_listed_mended_and_deleted(lab, server, store):
+    assert lab.try_out(server.url) == {"notices": [], "logits": lab.right}
+    server.requests.clear()
+    assert (lab.logits(server.url), server.requests) == (lab.right, [])
+
+    (model,) = lab.cached()
+    sizes = lab.in_worker(
+        RECORDS[store]
+        + """
+        const sizes = {};
+        for (const [name, [digest, data]] of Object.entries(records)) {
+            const right = await crypto.subtle.digest("SHA-256", data);
+            if (`${new Uint8Array(digest)}` === `${new Uint8Array(right)}`) sizes[name] = data.byteLength;
+        }
+        await damage(Object.keys(records).find((name) => name.startsWith("piece-")));
+        return sizes;
+        """,
+        model["id"],
+    )
+    nbytes = sum(sizes.values()) - sizes["manifest"]
+    assert model == {
+        "id": model["id"],
+        "source": server.url,
+        "dtype": "q8",
+        "nbytes": nbytes,
+        "complete": True,
+    }
+    assert lab.logits(server.url) == lab.logits(server.url) == lab.right
+    assert len(server.requests) == len(server.weights_asked()) == 1
+
+    lab.run("await jird.deleteCached(given)", model["id"])
+    assert lab.cached() == []
+
+
+@pytest.mark.parametrize("store", ["OPFS", "IndexedDB"])
+def test_an_aborted_load_resumes(lab, server):
+    whole, left = lab.run(
+        """
+        const options = { device: "cpu", dtype: "q8" }, stopper = new AbortController();
+        const before = await jird.estimate(given, options);
+        const onProgress = ({ loaded }) => loaded && stopper.abort();
+        await jird.load(given, { ...options, onProgress, signal: stopper.signal }).catch(() => {});
+        return [before.downloadBytes, (await jird.estimate(given, options)).downloadBytes];
+        """,
+        at_pieces(server, *range(3, 99), answer=lambda request: Answer(503)) or server.url,
+    )
+    assert [model["complete"] for model in lab.cached()] == [False]
+    server.fault, server.requests = lambda request: None, []
+    assert lab.logits(server.url) == lab.right
+    assert 0 < sum(stop - start for start, stop in server.weights_asked()) <= left < whole
+
+
+def test_two_tabs_load_one_model_at_once(lab, server):
+    other = Lab(lab.page.context.new_page())
+    other.page.goto(lab.page.url)
+    other.run("await jird.start()")
+    for store in ("OPFS", "IndexedDB"):
+        for tab in (lab, other):
+            tab.in_worker(REFUSE_OPFS if store == "IndexedDB" else "unpatch()")
+            tab.run("window.loading = tryOut(given)", server.url)
+        outcomes = [tab.run("return await loading") for tab in (lab, other)]
+        assert outcomes == [{"notices": [], "logits": lab.right}] * 2
+        server.requests.clear()
+        assert (other.logits(server.url), server.requests, len(other.cached())) == (lab.right, [], 1)
+    other.page.close()
+
+
+def test_chat_runs_without_storage_and_when_the_quota_is_exhausted(open_lab, lab, server):
+    """On a new page: Chromium hands out room ahead of need, and a worker keeps its database open."""
+    chat = """
+        const model = await jird.load(given, { device: "cpu", dtype: "q8" });
+        const reply = await model.chat([{ role: "user", content: "Hi" }], { maxTokens: 2, temperature: 0 });
+        model.close();
+        const kept = await jird.cachedModels();
+        return [reply.tokenIds, model.info.notices.join(), kept.some(({ complete }) => complete)];
+    """
+    right, _, _ = lab.run(chat, server.url)
+    with open_lab("chromium", beside=lab) as tight:
+        quota = {"origin": tight.run("return origin"), "quotaSize": 150_000}
+        tight.page.context.new_cdp_session(tight.page).send("Storage.overrideQuotaForOrigin", quota)
+        tight.run("await jird.start()")
+        for refusals, notice in [
+            (f"{REFUSE_OPFS}; patch(self, 'indexedDB')", "no storage"),
+            (REFUSE_OPFS, "as it is full"),
+            ("", "as it is full"),
+        ]:
+            tight.in_worker(refusals)
+            tokens, notices, complete = tight.run(chat, server.url)
+            assert (tokens, complete) == (right, False)
+            assert notice in notices
+            tight.clear()
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+@pytest.mark.parametrize("fault", PASSING)
+def test_a_load_recovers_with_identical_logits(lab, server, fault):
+    fault(server)
+    assert lab.logits(server.url) == lab.right
+
+
+@pytest.mark.parametrize("name", FATAL)
+def test_an_error_names_its_cause_and_nothing_is_kept(lab, server, name):
+    set_up, message = FATAL[name]
+    set_up(server)
+    assert lab.fails(message, server.url) in ("SourceError", "CheckpointError")
+    assert lab.cached() == []
+
+
+def test_a_server_that_does_not_allow_other_origins(lab, server):
+    server.cors.clear()
+    lab.fails("config.json .* allows other origins", server.url)
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_the_hub_with_a_token_and_an_address_that_expires(lab, hub):
+    def expire(request):
+        hub.signature += 1
+
+    hub.gated["jird/tiny"] = "hf_secret"
+    lab.fails("SourceError: jird/tiny is gated", "jird/tiny")
+    lab.fails("SourceError: jird/absent was not found", "jird/absent")
+    at_pieces(hub.cdn, 6, answer=expire)
+    assert lab.logits("https://huggingface.co/jird/tiny/tree/main", token="hf_secret") == lab.right
+    assert hub.signature == 2
+    assert not any(each.headers["Authorization"] or each.headers["Referer"] for each in hub.cdn.requests)
+    assert not any("/resolve/main/" in each.path for each in hub.requests)
+    hub.requests.clear()
+    assert (lab.logits("jird/tiny"), hub.requests) == (lab.right, [])
+
+
+def test_refresh_finds_a_new_commit(lab, hub, folder, tmp_path):
+    lab.logits("jird/tiny")
+    retrain(newer := shutil.copytree(folder, tmp_path / "newer"))
+    hub.push("jird/tiny", newer)
+    assert lab.logits("jird/tiny") == lab.right != lab.logits("jird/tiny", refresh=True)
+    assert [model["source"] for model in lab.cached()] == ["jird/tiny"]
+
+
+def test_a_picked_folder_is_kept_until_it_changes(lab, folder):
+    def pick():
+        lab.page.locator("input").set_input_files(folder)
+        logits = lab.run("return (await tryOut(document.querySelector('input').files)).logits")
+        return logits, [(model["source"], model["id"]) for model in lab.cached()]
+
+    (folder / "onnx").mkdir()
+    (folder / "onnx/config.json").write_text("{}")
+    logits, cached = pick()
+    assert (logits, cached[0][0]) == (lab.right, "picked:my model")
+    assert pick() == (logits, cached)
+    retrain(folder)
+    changed, replacement = pick()
+    assert (changed != logits, len(replacement), replacement != cached) == (True, 1, True)
+
+
+def test_loose_picked_files(lab, server, folder):
+    loaded, alone, none = lab.run(
+        """
+        const get = async (name) => new File([await (await fetch(given.url + name)).blob()], name);
+        const files = await Promise.all(given.names.map(get));
+        const weights = files.find(({ name }) => name === "model.safetensors");
+        return Promise.all([files, weights, []].map((source) => tryOut(source).catch(String)));
+        """,
+        {"url": server.url, "names": [path.name for path in folder.iterdir()]},
+    )
+    assert loaded["logits"] == lab.right
+    assert "has no config.json" in alone
+    assert none.startswith("SourceError: Pick one GGUF file, or a model's folder")
+
+
+def test_an_ipad_is_held_to_its_memory_and_a_mac_is_not(lab, server, folder):
+    def estimate(touch_points, **options):
+        lab.in_worker("patch(navigator, 'maxTouchPoints', given)", touch_points)
+        return lab.run("return await jird.estimate(...given).catch(String)", [server.url, options])
+
+    assert lab.in_worker("return navigator.maxTouchPoints") == lab.run("return navigator.maxTouchPoints")
+    lab.in_worker(
+        "patch(navigator, 'userAgent', 'Mozilla/5.0 (Macintosh)'); patch(navigator, 'deviceMemory')"
+    )
+    save_large(folder, QWEN3_0_6B, hollow=True)
+    assert (estimate(5)["dtype"], estimate(5)["context"]) == ("q8", 4096)
+    assert estimate(5, context=6000)["dtype"] == "q4"
+    assert estimate(5, dtype="f32").endswith('It fits with dtype="q8".')
+    save_large(folder, QWEN3_0_6B | {"hidden_size": 4096, "intermediate_size": 20480}, hollow=True)
+    assert estimate(5).endswith("Choose a smaller model, such as Qwen/Qwen3-0.6B.")
+    assert (estimate(0)["dtype"], estimate(0)["context"]) == ("q4", 4096)
+    assert server.weights_asked() == []
+
+
+def test_persist_gives_the_browser_s_answer(lab):
+    assert lab.run("return await jird.persist()") is lab.run("return await navigator.storage.persisted()")
