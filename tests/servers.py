@@ -37,6 +37,7 @@ class Answer:
     body: bytes = b""
     headers: dict = field(default_factory=dict)
     cut: int | None = None  # the connection ends after so many bytes of the body
+    stall: bool = False  # or stays open, and silent
 
 
 class Server:
@@ -178,7 +179,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             server.sent += len(body := answer.body[: answer.cut])
             self.wfile.write(body)
-        self.close_connection |= answer.cut is not None
+        self.close_connection |= answer.cut is not None and not answer.stall
 
     def log_message(self, *arguments):
         pass

@@ -12,6 +12,7 @@ from faults import WEIGHTS, at_pieces, retrain
 from jird import host
 from jird.graph import Format
 from jird.text import reader
+from jird.weights.entries import file_record
 from servers import Answer
 
 
@@ -105,9 +106,10 @@ def test_every_damaged_record_is_fetched_again_and_mended(server, store, logits,
         assert server.requests == []
 
 
-def test_a_damaged_piece_is_not_mended_from_another_file(server, store, logits, folder):
+@pytest.mark.parametrize("record", ["piece-", file_record(f"{WEIGHTS}:0-8")])
+def test_a_damaged_record_is_not_mended_from_another_file(server, store, logits, folder, record):
     logits(server.url)
-    store.damage(next(key for key in store.data if key[1].startswith("piece-")))
+    store.damage(next(key for key in store.data if key[1].startswith(record)))
     retrain(folder)
     with pytest.raises(jird.CheckpointError, match="was replaced"):
         logits(server.url)

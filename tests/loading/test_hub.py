@@ -154,13 +154,18 @@ def test_a_signed_address_is_reused_until_it_expires(browser_hub, logits, right)
     assert 2 <= len(resolves) <= 5 < len(browser_hub.cdn.requests) - 5
 
 
-def test_an_interrupted_download_resumes_at_its_own_commit(browser_hub, store, logits, right, newer):
+@pytest.mark.parametrize("squashed", [False, True])
+def test_a_download_resumes_at_its_own_commit_while_that_exists(
+    browser_hub, store, logits, right, newer, squashed
+):
     at_pieces(browser_hub.cdn, *range(7, 999), answer=lambda request: Answer(500))
     with pytest.raises(jird.SourceError):
         logits("jird/tiny", token="hf_secret")
     browser_hub.cdn.fault = lambda request: None
+    if squashed:
+        browser_hub.branches.clear()
     browser_hub.push("jird/tiny", newer)
-    assert logits("jird/tiny") == right
+    assert logits("jird/tiny") == (logits(newer) if squashed else right)
     assert not any(b"hf_secret" in data for _, data in store.data.values())
 
 

@@ -7,6 +7,7 @@ from memory_store import cached
 
 import jird
 from faults import FATAL, PAGE, PASSING, WEIGHTS, at_pieces, ignore_range
+from jird.weights import pieces
 from servers import Answer, Server
 
 
@@ -31,6 +32,15 @@ def test_a_host_that_ignores_range_sends_the_file_once(server, logits, folder):
     ignore_range(server)
     logits(server.url)
     assert [request.path for request in server.requests].count(f"/{WEIGHTS}") == 1
+
+
+def test_it_sends_the_file_twice_if_that_is_read_out_of_order(server, logits, right, monkeypatch):
+    """The codes and the scales of a quantised matrix may lie far apart."""
+    plan = pieces.plan
+    monkeypatch.setattr(pieces, "plan", lambda *arguments: plan(*arguments)[::-1])
+    ignore_range(server)
+    assert logits(server.url) == right
+    assert [request.path for request in server.requests].count(f"/{WEIGHTS}") == 2
 
 
 def test_retry_after_is_obeyed(server, logits):

@@ -15,7 +15,7 @@ T = TypeVar("T")
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15)  # seconds, before each new try
 LONGEST_PAUSE = 60  # that a server's Retry-After can ask for
 REQUESTS = 6  # at once
-STREAMS = 3  # kept open to a server that ignores Range: a quantised matrix lies in as many places
+STREAMS = 3  # files that are kept open on a server that ignores Range
 NO_SUCH_FILE = "jird-no-such-file.json"
 
 
@@ -33,6 +33,7 @@ class Response(Protocol):
     status: int
     url: str  # after redirects
     position: int  # in the body
+    spooled: bool
 
     def header(self, name: str) -> str | None: ...
 
@@ -42,7 +43,11 @@ class Response(Protocol):
     async def read(self, count: int) -> Bytes:
         """The next bytes. They are fewer than `count` only at the end of the body."""
 
-    async def skip(self, count: int) -> None: ...
+    async def seek(self, position: int) -> None:
+        """Only forwards, unless the body is spooled."""
+
+    async def spool(self) -> None:
+        """Takes the whole body into a temporary file, from which it is then read."""
 
     def close(self) -> None: ...
 
@@ -60,7 +65,7 @@ class HttpFolder(Origin):
         self._genuine = False  # whether the server has given a real file
         self._redirects: dict[str, str] = {}  # signed addresses, which spare the first server a request each
         self._rangeless: set[str] = set()
-        self._streams: list[tuple[str, Response]] = []
+        self._streams: dict[str, Response] = {}
         self._requests, self._stream_turn = asyncio.Semaphore(REQUESTS), asyncio.Lock()
 
     async def read(self, name: str) -> bytes | None:
@@ -83,8 +88,6 @@ class HttpFolder(Origin):
                     return None
                 if (size := _size(response)) is not None and size < stop:
                     raise self.truncated(name, stop)
-                if response.status == 200:
-                    await response.skip(start - response.position)
                 if (
                     response.status != 416
                     and length(data := await response.read(stop - start)) == stop - start
@@ -118,7 +121,7 @@ class HttpFolder(Origin):
 
     def rest(self) -> None:
         while self._streams:
-            self._streams.pop()[1].close()
+            self._streams.popitem()[1].close()
 
     async def persist(self, name: str, attempt: Callable[[], Awaitable[T]]) -> T:
         pauses = list(PAUSES)
@@ -157,25 +160,27 @@ class HttpFolder(Origin):
     @asynccontextmanager
     async def _at(self, name: str, start: int, stop: int) -> AsyncIterator[Response | None]:
         """An answer that holds the range. That of a server which ignores Range is kept for the next one."""
-        behind = [each for each in self._streams if each[0] == name and each[1].position <= start]
-        if behind:
-            self._streams.remove(nearest := max(behind, key=lambda each: each[1].position))
-        response = nearest[1] if behind else await self._open(name, (start, stop))
-        if response is None:
+        response = self._streams.pop(name, None)
+        passed = response is not None and response.position > start and not response.spooled
+        if response and passed:
+            response.close()
+            response = None
+        if (response := response or await self._open(name, (start, stop))) is None:
             yield None
             return
         try:
+            if response.status == 200:
+                if passed:  # or the file would be downloaded again for every step back
+                    await response.spool()
+                await response.seek(start)
             yield response
         except BaseException:
             response.close()
             raise
-        if response.status != 200:
+        if response.status != 200 or self._streams.setdefault(name, response) is not response:
             response.close()
-            return
-        self._rangeless.add(name)
-        self._streams.append((name, response))
         if len(self._streams) > STREAMS:
-            self._streams.pop(0)[1].close()
+            self._streams.pop(next(iter(self._streams))).close()
 
     async def _open(self, name: str, span: tuple[int, int] | None = None) -> Response | None:
         response = await self._find(name, span)
@@ -195,6 +200,8 @@ class HttpFolder(Origin):
                 if error := self.refusal(name, response):
                     raise error
             elif await self._is_file(name, response, span[0] if span else 0):
+                if span and response.status == 200:
+                    self._rangeless.add(name)
                 return response
         except BaseException:
             response.close()

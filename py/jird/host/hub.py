@@ -66,8 +66,12 @@ class HubFolder(HttpFolder):
         return await super().read_range(name, start, stop) if await self._may_have(name) else None
 
     async def serves(self, version: Version) -> bool:
-        if _commit(version):
-            return True
+        async def has(commit: str) -> bool:
+            with closing(await self._listing(commit)) as response:
+                return response.header("X-Error-Code") != "RevisionNotFound"  # history can be squashed
+
+        if commit := _commit(version):
+            return await self.persist("the list of files", lambda: has(commit))
         self.pin(version)
         return await super().serves(version)
 
@@ -104,10 +108,12 @@ class HubFolder(HttpFolder):
             self._latest = self._latest or await self.persist("the list of files", self._ask)
         return self._latest
 
+    async def _listing(self, revision: str) -> Response:
+        url = f"{self.endpoint}/api/models/{self.repository.name}/revision/{quote(revision, safe='')}"
+        return await self.request(url, self.headers)
+
     async def _ask(self) -> tuple[str | None, set[str] | None]:
-        name, revision = self.repository.name, quote(self.repository.revision, safe="")
-        url = f"{self.endpoint}/api/models/{name}/revision/{revision}"
-        with closing(await self.request(url, self.headers)) as response:
+        with closing(await self._listing(self.repository.revision)) as response:
             if response.status != 200:
                 if error := self.refusal("its list of files", response):
                     raise error

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Self
 
 from jird import host
+from jird.errors import CheckpointError
 from jird.host.files import Bytes, Folder, Version, agree, length, to_bytes
 from jird.host.storage import StorageError, Store
 from jird.weights.entries import MANIFEST, Entry, Manifest, file_record, piece_record, scan
@@ -72,7 +73,13 @@ class CachedFolder(Folder):
             if (data := await _get(entry, file_record(key))) is not None:
                 return self._hold(key, data)
         self._fetched.add(key)
-        return self._hold(key, await make())
+        try:
+            return self._hold(key, await make())
+        except CheckpointError:
+            if await self.is_stale():  # so what is missing can never be had, and every load would end here
+                for entry in self._kept:
+                    await _delete(entry)
+            raise
 
     def forget(self, key: str) -> None:
         """Does not keep a read, since what was derived from it will serve."""
@@ -89,7 +96,8 @@ class CachedFolder(Folder):
         if not self.stores:
             return
         pieces = {piece.key: piece.packed_bytes for piece in plan}
-        manifest = Manifest(self.source, dtype, time.time(), dict(self.origin.version), self._sizes, pieces)
+        version = dict(self.origin.version)
+        manifest = Manifest(self.source, dtype, time.time(), version, dict(self._sizes), pieces)
         if entry := self._find(plan):
             manifest = replace(manifest, created=entry.manifest.created)
         else:
@@ -122,14 +130,12 @@ class CachedFolder(Folder):
             theirs = other.manifest
             alike = (theirs.source, theirs.dtype) == (ours.source, ours.dtype)
             if theirs.created < ours.created and other.id != entry.id and (alike or other.id in self._others):
-                with suppress(StorageError):
-                    await other.store.delete(other.id)
+                await _delete(other)
 
     async def discard(self) -> None:
         """Deletes an entry that can never be completed."""
-        if entry := self._entry:
-            with suppress(StorageError):
-                await entry.store.delete(entry.id)
+        if self._entry:
+            await _delete(self._entry)
 
     def _find(self, plan: Sequence[Piece]) -> Entry | None:
         keys = {piece.key for piece in plan}
@@ -158,3 +164,8 @@ async def _get(entry: Entry, record: str) -> Bytes | None:
         if record in entry.present:
             return await entry.store.get(entry.id, record)
     return None
+
+
+async def _delete(entry: Entry) -> None:
+    with suppress(StorageError):
+        await entry.store.delete(entry.id)

@@ -8,10 +8,11 @@ import js
 from pyodide.ffi import JsException
 
 from jird.host.browser.ffi import plain
-from jird.host.files import HEAD, Bytes
+from jird.host.files import HEAD, Bytes, length
 from jird.host.http import Interrupted, Response
 
 PATIENCE = 30  # seconds
+SPOOL_PART = 8 << 20
 
 
 async def fetch(url: str, headers: Mapping[str, str]) -> Response:
@@ -48,7 +49,9 @@ class _Response:
     def __init__(self, response: Any, abort: Any) -> None:
         self.response, self.abort = response, abort
         self.status, self.url, self.position = response.status, response.url, 0
+        self.spooled = False
         self.reader: Any = None
+        self.blob: Any = None
         self.chunk = js.Uint8Array.new(0)  # what has come and is not yet read
 
     def header(self, name: str) -> str | None:
@@ -60,6 +63,9 @@ class _Response:
         return head
 
     async def read(self, count: int) -> Bytes:
+        if self.spooled:
+            part: Bytes = await _soon(self.blob.slice(self.position, self.position + count).arrayBuffer())
+            return part
         whole = self.status == 206 and not self.reader and self.header("Content-Length") == str(count)
         if whole and _Response.fast:
             try:
@@ -76,9 +82,18 @@ class _Response:
         data: Bytes = joined.buffer
         return data
 
-    async def skip(self, count: int) -> None:
-        async for _ in self._chunks(count):
+    async def seek(self, position: int) -> None:
+        if self.spooled:
+            self.position = position
+        async for _ in self._chunks(position - self.position):
             pass
+
+    async def spool(self) -> None:
+        """A browser may move a Blob to disk."""
+        parts = js.Array.new()
+        while length(part := await self.read(SPOOL_PART)):
+            parts.push(js.Blob.new(js.Array.of(part)))
+        self.blob, self.spooled = js.Blob.new(parts), True
 
     def close(self) -> None:
         self.abort.abort()

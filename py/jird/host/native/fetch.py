@@ -2,7 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
 from http.client import HTTPException
+from tempfile import TemporaryFile
 from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -47,6 +50,7 @@ class _Response:
     def __init__(self, response: Any) -> None:
         self.response = response
         self.status, self.url, self.position = response.status, response.url, 0
+        self.body, self.spooled = response, False
 
     def header(self, name: str) -> str | None:
         value: str | None = self.response.headers.get(name)
@@ -59,16 +63,27 @@ class _Response:
         return head[:HEAD]
 
     async def read(self, count: int) -> bytes:
-        data: bytes = await _in_thread(lambda: self.response.read(count))
+        data: bytes = await _in_thread(lambda: self.body.read(count))
         if len(data) < count and self.response.length:
             raise Interrupted("the connection was cut")
         self.position += len(data)
         return data
 
-    async def skip(self, count: int) -> None:
-        while count and (data := await self.read(min(count, CHUNK))):
-            count -= len(data)
+    async def seek(self, position: int) -> None:
+        if self.spooled:
+            self.position = self.body.seek(position)
+        while self.position < position and await self.read(min(position - self.position, CHUNK)):
+            pass
+
+    async def spool(self) -> None:
+        with ExitStack() as on_failure:
+            file = on_failure.enter_context(TemporaryFile())
+            while data := await self.read(CHUNK):
+                await _in_thread(partial(file.write, data))
+            on_failure.pop_all()
+        self.response.close()
+        self.body, self.spooled = file, True
 
     def close(self) -> None:
         # It waits for a read that was cancelled, which must not hold up the event loop.
-        asyncio.get_running_loop().run_in_executor(None, self.response.close)
+        asyncio.get_running_loop().run_in_executor(None, self.body.close)
