@@ -4,7 +4,8 @@
 //
 // KIT holds dawn.node and a built site. The checkout is at /checkout. DAWN lists Dawn's own options.
 
-import { openAsBlob, readdirSync, readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
+import { open } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
 
@@ -14,9 +15,20 @@ Object.assign(globalThis, dawn.globals);
 // Dawn shuts down when this object is collected, so it hangs from a global.
 navigator.gpu = dawn.create(process.env.DAWN?.split(" ") ?? []);
 navigator.deviceMemory = 8; // the most that Chrome reports
-// What a file picker gives for a folder.
+// What a file picker gives for a folder. A browser reads files off the thread; Node's own Blob does not.
 globalThis.pick = (folder) =>
-  Promise.all(readdirSync(folder).map(async (name) => new File([await openAsBlob(resolve(folder, name))], name)));
+  Promise.all(
+    readdirSync(folder).map(async (name) => {
+      const file = await open(resolve(folder, name));
+      const { size, mtimeMs: lastModified } = await file.stat();
+      const read = async (start, end) => {
+        const bytes = new Uint8Array(Math.min(end, size) - start);
+        await file.read(bytes, 0, bytes.length, start);
+        return bytes.buffer;
+      };
+      return { name, size, lastModified, slice: (start, end) => ({ arrayBuffer: () => read(start, end) }) };
+    }),
+  );
 
 const { loadPyodide } = await import(resolve(kit, "site/pyodide/pyodide.mjs"));
 const pyodide = await loadPyodide();

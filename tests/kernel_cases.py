@@ -20,9 +20,12 @@ STEP = {"f32": 0, "f16": 2**-10, "q8": 2 / 255}
 
 
 def tunings(adapter):
-    """What a GPU gets and what a software adapter gets, whichever this adapter is."""
+    """What a GPU starts with, the other choices that it may get, and what a software adapter gets."""
+    usual = Tuning.of(replace(adapter, software=False))
+    deep = (2, 2 if adapter.workgroup_bytes >= 32 << 10 else 1)
     return {
-        "gpu": Tuning.of(replace(adapter, software=False)),
+        "gpu": usual,
+        "tuned": replace(usual, unorm=False, busy_threads=1, matmul=(2, 1), sparse_matmul=deep),
         "software": Tuning.of(replace(adapter, software=True)),
     }
 
@@ -66,7 +69,7 @@ async def check_all(open_gpu, names=CASES):
     for portable in True, False:
         gpu = await open_gpu(portable)
         for name in names:
-            await check(name, gpu, tunings(gpu.adapter)["gpu"])
+            await check(name, gpu, tunings(gpu.adapter)["gpu" if portable else "tuned"])
         gpu.close()
     return 2 * len(names)
 
@@ -75,7 +78,13 @@ def case(**choices):
     def register(build):
         for values in itertools.product(*choices.values()):
             label = "-".join(
-                [build.__name__, *(getattr(value, "name", str(value)).replace(" ", "") for value in values)]
+                [
+                    build.__name__,
+                    *(
+                        getattr(value, "name", str(value)).replace("'", "").replace(" ", "")
+                        for value in values
+                    ),
+                ]
             )
             CASES[label] = lambda bench, values=values: build(bench, *values)
 
@@ -87,9 +96,10 @@ def linear(b, format, tokens):
     return [b.linear(b.x(tokens, 101), 71, format, bias=True)]
 
 
-@case(format=[g.BF16, g.Q8, g.Q4], tokens=[1, 150], width=[96, 2212])
-def aligned_linear(b, format, tokens, width):
-    return [b.linear(b.norm(b.x(tokens, width)), 140, format)]
+@case(kind=[("bf16", 96), ("q8", 4420), ("q4", 2212)], tokens=[1, 150])
+def aligned_linear(b, kind, tokens):
+    format = next(format for format in FORMATS if format.name == kind[0])
+    return [b.linear(b.norm(b.x(tokens, kind[1])), 140, format)]
 
 
 @case(tokens=[1, 6, 70], width=[37, 64])
@@ -189,3 +199,19 @@ def long_decode_attention(b, splits):
 @case(tokens=[1, 37], size=[64, 128])
 def q8_attention(b, tokens, size):
     return self_attention(b, tokens, (70, 0), size, 5, "q8")
+
+
+# Between them, these reach every kernel and every line that a tuning changes.
+SAMPLE = [
+    "linear-q4-7",
+    "linear-bf16-1",
+    "aligned_linear-(q8,4420)-1",
+    "aligned_linear-(q4,2212)-1",
+    "aligned_linear-(q4,2212)-150",
+    "gated_mlp-70-37",
+    "gather-q8",
+    "last-13",
+    "prefill_attention-10-f16",
+    "decode_attention-(24,7)-f16",
+]
+assert set(SAMPLE) <= set(CASES)

@@ -2,7 +2,7 @@
 //
 // A workgroup takes one split and up to four query heads that share a key head, so the cache is read once
 // for all four. Those heads are the lanes of every vec4f below that is not a quad.
-// The last split also prepares the new key and value and writes them to the cache, where no one reads them yet.
+// The last split also prepares the new key and value and writes them to the cache, for later steps.
 
 #include "parts/bindings.wgsl"
 #include "parts/softmax.wgsl"
@@ -27,6 +27,11 @@ var<workgroup> queries: array<vec4f, QUADS * {{ lanes }}u>;  // [head][quad]
 var<workgroup> dots: array<vec4f, THREADS>;
 var<workgroup> scores: array<vec4f, TILE>;
 
+// Dropping the lanes that no head uses lets the compiler drop all the work on them.
+fn in_use(lanes: vec4f) -> vec4f {
+    return vec4f(lanes.{{ "xyzw"[:lanes] }}{{ ", 0.0" * (4 - lanes) }});
+}
+
 fn dot_queries(key: vec4f, quad: u32) -> vec4f {
     return vec4f(
     #for h in range(4)
@@ -34,6 +39,16 @@ fn dot_queries(key: vec4f, quad: u32) -> vec4f {
     #endfor
     );
 }
+
+// Waiting for loads is most of what a tile costs, so they all start together, a tile ahead.
+#macro fetch(declare, tile)
+    #for i in range(0, quads, 4)
+    {{ declare }}next_key{{ i }} = keys_quad(min(base + {{ tile }} + thread / 4u, last), kv_head, {{ i }}u + thread % 4u);
+    #endfor
+    #for j in range(keys_a_strand)
+    {{ declare }}next_value{{ j }} = values_quad(min(base + {{ tile }} + strand + {{ j }}u * STRANDS, last), kv_head, quad);
+    #endfor
+#endmacro
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
@@ -48,6 +63,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let base = batch * {{ context }}u;
     let quad = thread % QUADS;
     let strand = thread / QUADS;
+    let last = base + max(end, 1u) - 1u;
+{{ fetch("var ", "start") }}
 
     for (var i = thread; i < QUADS * heads; i += THREADS) {
         queries[i] = prepared_q(batch, first_head + i / QUADS, i % QUADS, position) * {{ scale }};
@@ -77,16 +94,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     workgroupBarrier();
 
     for (var tile = start; tile < end; tile += TILE) {
-        // All of a tile's loads start together, since waiting for them is most of the time that it takes.
-    #for j in range(keys_a_strand)
-        let key{{ j }} = strand + {{ j }}u * STRANDS;
-        let value{{ j }} = values_quad(base + min(tile + key{{ j }}, end - 1u), kv_head, quad);
-    #endfor
         // Four threads share the dot products of a key.
-        let row = base + min(tile + thread / 4u, end - 1u);
         var part = vec4f();
     #for i in range(0, quads, 4)
-        if {{ i }}u + thread % 4u < QUADS { part += dot_queries(keys_quad(row, kv_head, {{ i }}u + thread % 4u), {{ i }}u + thread % 4u); }
+        if {{ i }}u + thread % 4u < QUADS { part += dot_queries(next_key{{ i }}, {{ i }}u + thread % 4u); }
+    #endfor
+    #for j in range(keys_a_strand)
+        let key{{ j }} = strand + {{ j }}u * STRANDS;
+        let value{{ j }} = next_value{{ j }};
     #endfor
         dots[thread] = part;
         workgroupBarrier();
@@ -94,6 +109,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             scores[thread] = dots[thread * 4u] + dots[thread * 4u + 1u] + dots[thread * 4u + 2u] + dots[thread * 4u + 3u];
         }
         workgroupBarrier();
+{{ fetch("    ", "tile + TILE") }}
 
         let before = largest;
     #for j in range(keys_a_strand)
@@ -113,8 +129,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     // The strands agree on the largest score, and then add up.
     workgroupBarrier();
     if quad == 0u && strand < STRANDS {
-        scores[strand] = largest;
-        dots[strand] = total;
+        scores[strand] = in_use(largest);
+        dots[strand] = in_use(total);
     }
     workgroupBarrier();
     let mine = largest;

@@ -9,12 +9,32 @@
 
 #set quads = (size + 3) // 4
 #set owned = (quads + 15) // 16
+#set run = (64, 32, 16, 8, 4) | select("le", 512 // quads) | first
+#set fetched = (run * quads + 127) // 128
 const QUADS = {{ quads }}u;
 const STAGES = (QUADS + 7u) / 8u;
+const RUN = {{ run }}u;  // the keys whose values are staged together
 
-// First eight quads of every key and query, then, in the same memory, the shares and the peaks.
-var<workgroup> by_key: array<vec4f, 8 * 64>;
-var<workgroup> by_query: array<vec4f, 8 * 32>;
+var<workgroup> by_key: array<vec4f, 512>;  // eight quads of each key, and later the shares
+var<workgroup> by_query: array<vec4f, 512>;  // eight quads of each query, then the peaks, then a run of values
+
+// A thread fetches a stage ahead: one quad of four keys and of two queries, or its part of a run of values.
+#macro fetch(declare, tile, stage)
+    #for j in range(4)
+    {{ declare }}next_key{{ j }} =
+        keys_quad(base + min({{ tile }} + {{ j * 16 }}u + line, end - 1u), kv_head, {{ stage }} * 8u + staged);
+    #endfor
+    #for j in range(2)
+    {{ declare }}next_query{{ j }} =
+        q_quad(group.z * TOKENS + min(first + {{ j * 16 }}u + line, cursor.length - 1u), head, {{ stage }} * 8u + staged);
+    #endfor
+#endmacro
+#macro fetch_values(declare, key)
+    #for i in range(0, fetched * 128, 128)
+    {{ declare }}next_value{{ i }} =
+        values_quad(base + min({{ key }} + ({{ i }}u + thread) / QUADS, end - 1u), kv_head, ({{ i }}u + thread) % QUADS);
+    #endfor
+#endmacro
 
 @compute @workgroup_size(128)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
@@ -36,17 +56,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var mixed{{ i }} = mat4x4f();  // a column for each query
 #endfor
 
-    // A thread fetches one quad of four keys and of two queries, a stage ahead.
     let staged = thread % 8u;
     let line = thread / 8u;
-    #macro fetch(declare, tile, stage)
-        #for j in range(4)
-    {{ declare }}next_key{{ j }} = keys_quad(base + min({{ tile }} + {{ j * 16 }}u + line, end - 1u), kv_head, {{ stage }} * 8u + staged);
-        #endfor
-        #for j in range(2)
-    {{ declare }}next_query{{ j }} = q_quad(group.z * TOKENS + min(first + {{ j * 16 }}u + line, cursor.length - 1u), head, {{ stage }} * 8u + staged);
-        #endfor
-    #endmacro
 {{ fetch("var ", "0u", "0u") }}
 
     for (var tile = 0u; tile < end; tile += 64u) {
@@ -75,6 +86,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         #endfor
             workgroupBarrier();
         }
+{{ fetch_values("    var ", "tile") }}
     #for j in range(4)
         let seen{{ j }} = vec4u(key{{ j }}) <= cursor.position + clamped;
         score{{ j }} = select(vec4f(LOWEST), score{{ j }} * {{ scale }}, seen{{ j }});
@@ -94,22 +106,23 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     #for i in range(owned)
         mixed{{ i }} = faded(mixed{{ i }}, fade);
     #endfor
-        // Eight keys at a time, to have their loads under way together. One past the end has no share.
-        for (var run = 0u; run < min(64u, end - tile); run += 8u) {
-        #for j in range(8)
-            #for i in range(owned)
-            let value{{ j }}_{{ i }} = values_quad(base + min(tile + run + {{ j }}u, end - 1u), kv_head, min({{ i * 16 }}u + across, QUADS - 1u));
-            #endfor
+        for (var run = 0u; run < min(64u, end - tile); run += RUN) {
+        #for i in range(0, fetched * 128, 128)
+            by_query[{{ i }}u + thread] = next_value{{ i }};
         #endfor
-        #for j in range(8)
-            let share{{ j }} = by_key[(run + {{ j }}u) * 8u + down];
-            total += share{{ j }};
-            #for i in range(owned)
-            mixed{{ i }} = mix_in(mixed{{ i }}, value{{ j }}_{{ i }}, share{{ j }});
+            workgroupBarrier();
+{{ fetch_values("        ", "tile + run + RUN") }}
+            for (var first_key = 0u; first_key < RUN; first_key += 4u) {
+            #for j in range(4)
+                let share{{ j }} = by_key[(run + first_key + {{ j }}u) * 8u + down];  // none past the end
+                total += share{{ j }};
+                #for i in range(owned)
+                mixed{{ i }} = mix_in(mixed{{ i }}, by_query[(first_key + {{ j }}u) * QUADS + min({{ i * 16 }}u + across, QUADS - 1u)], share{{ j }});
+                #endfor
             #endfor
-        #endfor
+            }
+            workgroupBarrier();
         }
-        workgroupBarrier();
     }
 
 #for i in range(owned)

@@ -26,13 +26,30 @@ struct Pick { score: f32, token: u32 }
 
 var<workgroup> picks: array<Pick, THREADS>;
 var<workgroup> bins: array<atomic<u32>, THREADS>;
+var<workgroup> sixteens: array<atomic<u32>, 16>;  // the sums of so many bins, to find one in 32 steps
 var<private> thread: u32;
 var<private> best: f32;
+var<private> my_best: f32;  // among this thread's slices
 var<private> coldness: f32;  // 1 / temperature
 
-fn nats(score: f32) -> f32 { return min(best - score, 64.0 / coldness) * coldness; }
+fn nats(score: vec4f) -> vec4f { return min(best - score, vec4f(64.0 / coldness)) * coldness; }
 
-fn depth(score: f32) -> u32 { return min(u32(nats(score) * STEPS_PER_NAT), TOO_DEEP); }
+fn depths(score: vec4f) -> vec4u { return min(vec4u(nats(score) * STEPS_PER_NAT), vec4u(TOO_DEEP)); }
+
+fn depth(score: f32) -> u32 { return depths(vec4f(score)).x; }
+
+// The first of this thread's slices, from `start` on, that has a token within `limit`. Threads look for theirs
+// before any reads one, so that those of a subgroup read together rather than in turn.
+fn next_slice(start: u32, limit: u32) -> u32 {
+    var slice = select(SLICES, start, depth(my_best) <= limit);
+    for (; slice < SLICES && depth(bests[slice]) > limit; slice += THREADS) {}
+    return slice;
+}
+
+fn add_to_bin(bin: u32, amount: u32) {
+    atomicAdd(&bins[bin], amount);
+    atomicAdd(&sixteens[bin / 16u], amount);
+}
 
 fn better(a: Pick, b: Pick) -> Pick {
     if b.score > a.score || (b.score == a.score && b.token < a.token) { return b; }
@@ -69,30 +86,30 @@ fn cut(limit: u32, goal: u32, measure: u32, unit_mass: f32) -> u32 {
         let shift = 16u - 8u * level;
         workgroupBarrier();
         atomicStore(&bins[thread], 0u);
+        atomicStore(&sixteens[thread % 16u], 0u);
         workgroupBarrier();
-        for (var slice = thread; slice < SLICES; slice += THREADS) {
-            let least = depth(bests[slice]);
-            if least > high { continue; }
+        for (var slice = next_slice(thread, high); slice < SLICES; slice = next_slice(slice + THREADS, high)) {
             if measure == SLICE_BESTS {
-                atomicAdd(&bins[least >> shift], 1u);
+                add_to_bin(depth(bests[slice]) >> shift, 1u);
                 continue;
             }
-            for (var i = 0u; i < 32u; i++) {
-                let score = scores[slice * 8u + i / 4u][i % 4u];
-                let deep = depth(score);
-                if deep >= low && deep <= high {
-                    let amount = select(1u, u32(exp(-nats(score)) * unit_mass + 0.5), measure == TOKEN_MASS);
-                    atomicAdd(&bins[(deep - low) >> shift], amount);
+            for (var quad = slice * 8u; quad < slice * 8u + 8u; quad++) {
+                let deep = depths(scores[quad]);
+                if all(deep > vec4u(high)) { continue; }
+                let mass = vec4u(exp(-nats(scores[quad])) * unit_mass + 0.5);
+            #for lane in "xyzw"
+                if deep.{{ lane }} >= low && deep.{{ lane }} <= high {
+                    add_to_bin((deep.{{ lane }} - low) >> shift, select(1u, mass.{{ lane }}, measure == TOKEN_MASS));
                 }
+            #endfor
             }
         }
         workgroupBarrier();
         var bin = 0u;
-        for (; bin < THREADS - 1u; bin++) {
-            let amount = atomicLoad(&bins[bin]);
-            if amount >= missing { break; }
-            missing -= amount;
+        for (; bin < 240u && atomicLoad(&sixteens[bin / 16u]) < missing; bin += 16u) {
+            missing -= atomicLoad(&sixteens[bin / 16u]);
         }
+        for (; bin < 255u && atomicLoad(&bins[bin]) < missing; bin++) { missing -= atomicLoad(&bins[bin]); }
         low += bin << shift;
         high = min(high, low + (1u << shift) - 1u);
     }
@@ -101,11 +118,9 @@ fn cut(limit: u32, goal: u32, measure: u32, unit_mass: f32) -> u32 {
 
 fn mass_within(limit: u32) -> f32 {
     var mass = 0.0;
-    for (var slice = thread; slice < SLICES; slice += THREADS) {
-        if depth(bests[slice]) > limit { continue; }
-        for (var i = 0u; i < 32u; i++) {
-            let score = scores[slice * 8u + i / 4u][i % 4u];
-            if depth(score) <= limit { mass += exp(-nats(score)); }
+    for (var slice = next_slice(thread, limit); slice < SLICES; slice = next_slice(slice + THREADS, limit)) {
+        for (var quad = slice * 8u; quad < slice * 8u + 8u; quad++) {
+            mass += dot(exp(-nats(scores[quad])), vec4f(depths(scores[quad]) <= vec4u(limit)));
         }
     }
     return reduce(Pick(mass, 0u), true).score;
@@ -131,9 +146,9 @@ fn main(@builtin(local_invocation_index) index: u32) {
     let greedy = settings.temperature == 0.0;
     coldness = 1.0 / select(settings.temperature, 1.0, greedy);
 
-    var pick = Pick(ABSENT, FAILED);
-    for (var slice = thread; slice < SLICES; slice += THREADS) { pick.score = max(pick.score, bests[slice]); }
-    best = reduce(pick, false).score;
+    my_best = ABSENT;
+    for (var slice = thread; slice < SLICES; slice += THREADS) { my_best = max(my_best, bests[slice]); }
+    best = reduce(Pick(my_best, FAILED), false).score;
 
     var limit = 0u;
     if !greedy {
@@ -151,13 +166,15 @@ fn main(@builtin(local_invocation_index) index: u32) {
 
     // Adding Gumbel noise and taking the largest draws from the softmax.
     let stream = hash(hash(settings.seed) ^ position);
-    pick = Pick(ABSENT, FAILED);
-    for (var slice = thread; slice < SLICES; slice += THREADS) {
-        if depth(bests[slice]) > limit { continue; }
-        for (var token = slice * 32u; token < slice * 32u + 32u; token++) {
-            let score = scores[token / 4u][token % 4u];
-            if depth(score) > limit { continue; }
-            pick = better(pick, Pick(select(gumbel(hash(hash(token) ^ stream)), 0.0, greedy) - nats(score), token));
+    var pick = Pick(ABSENT, FAILED);
+    for (var slice = next_slice(thread, limit); slice < SLICES; slice = next_slice(slice + THREADS, limit)) {
+        for (var quad = slice * 8u; quad < slice * 8u + 8u; quad++) {
+            let deep = depths(scores[quad]);
+            if all(deep > vec4u(limit)) { continue; }
+            for (var i = 0u; i < 4u; i++) {
+                let noise = select(gumbel(hash(hash(quad * 4u + i) ^ stream)), 0.0, greedy);
+                if deep[i] <= limit { pick = better(pick, Pick(noise - nats(scores[quad])[i], quad * 4u + i)); }
+            }
         }
     }
     let token = select(reduce(pick, false).token, FAILED, best >= BROKEN);

@@ -1,94 +1,108 @@
 // A projection of many tokens, which is bound by arithmetic.
 //
-// A workgroup takes 64 tokens by 64 rows. For each block it stages both in workgroup memory, decoding each
-// weight once, and fetches the next block while it multiplies. A thread keeps `tall` tokens by `wide` rows
-// of sums in registers. Larger ones need fewer threads, so several crews may share out the quads of a block.
+// A workgroup takes 64 tokens by 64 rows, and walks along them in stages of one block or two. It puts a
+// stage in workgroup memory, decoding each weight once, and fetches the next while it multiplies.
+// A thread keeps 8 tokens by 4 or 8 rows of sums in registers. That leaves threads over, so several crews
+// share out the quads of a stage, and add up at the end.
 
 #include "parts/bindings.wgsl"
 #include "parts/weights.wgsl"
 #include "parts/finish.wgsl"
 
-#set tall, wide, crews = registers
-#set threads = (64 // tall) * (64 // wide) * crews
-#set staged = 512 // threads
-#set stacks = wide // 4
-const DOWN = {{ 64 // tall }}u;
-const ACROSS = {{ 64 // wide }}u;
-const CREW = DOWN * ACROSS;
-const STAGED = {{ staged }}u;  // the quads of x, and of the weights, that a thread fetches
+#set stacks, depth = shape
+#set crews = stacks * depth
+const DEPTH = {{ depth }}u;  // blocks in a stage
+const QUADS = 8u * DEPTH;
+const ACROSS = {{ 16 // stacks }}u;
+const CREW = 8u * ACROSS;
 
-var<workgroup> tiles: array<vec4f, 1024>;
+// [column of the stage][16 stacks of four], first of tokens and then of rows.
+var<workgroup> tiles: array<vec4f, 2u * WEIGHTS>;
+const WEIGHTS = QUADS * 4u * 16u;
 
-// x is in the first half, by token. The weights follow, with the i-th row of each stack in their i-th quarter.
-// Either way neighbours read neighbours, and the xor spreads the writes over the memory's banks.
-fn x_place(quad: u32, token: u32) -> u32 { return quad * 64u + (token ^ quad); }
-fn w_place(quad: u32, stack: u32, i: u32) -> u32 { return 512u + i * 16u + x_place(quad, stack); }
+// Where the first of a quad's four columns is. The xor spreads the writes over the memory's banks.
+// The min changes nothing, but shows the compiler that it need not check the bounds of each access.
+fn place(quad: u32, stack: u32) -> u32 {
+    return min(quad * 64u + (stack ^ (quad % 8u)), WEIGHTS - 49u);
+}
 
-@compute @workgroup_size({{ threads }})
+#macro fetch_stage(declare, stage)
+    #for i in range(4)
+    {{ declare }}next_x{{ i }} = x_quad(fetched_at[{{ i }}], 0u, {{ stage }} * QUADS + my_quad);
+    {{ declare }}next_w{{ i }} = fetch(fetched_rows[{{ i }}], {{ stage }} * DEPTH + my_quad / 8u, my_quad % 8u);
+    #endfor
+#endmacro
+
+@compute @workgroup_size(16u * QUADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let live = live_tokens(group.z);
     let token = group.x * 64u;
     if token >= live { return; }
     let row = group.y * 64u;
-    // Four neighbours form a square, so each pair of them reads one address. NVIDIA serves that twice as fast.
-    let across = thread / 4u % (ACROSS / 2u) * 2u + thread % 2u;
-    let down = thread % CREW / (2u * ACROSS) * 2u + thread / 2u % 2u;
-    let crew = thread / CREW;
 
-    let line = thread * STAGED / 8u;
-    let first_quad = thread * STAGED % 8u;
-    let fetched_at = group.z * TOKENS + min(token + line, live - 1u);
-    let fetched_row = min(row + line % 16u * 4u + line / 16u, ROWS - 1u);
-#for i in range(staged)
-    var next_x{{ i }} = x_quad(fetched_at, 0u, first_quad + {{ i }}u);
-    var next_w{{ i }} = fetch(fetched_row, 0u, first_quad + {{ i }}u);
-#endfor
-#for t in range(tall)
+    // To multiply, four neighbours form a square: NVIDIA is twice as fast when pairs read one address.
+    let crew = thread / CREW;
+    let member = thread % CREW;
+    let across = member / 4u % (ACROSS / 2u) * 2u + member % 2u;
+    let down = member / (2u * ACROSS) * 2u + member / 2u % 2u;
+#for t in range(8)
     #for s in range(stacks)
     var sums{{ t }}_{{ s }} = vec4f();
     #endfor
 #endfor
 
-    for (var block = 0u; block < BLOCKS; block++) {
-    #for i in range(staged)
-        tiles[x_place(first_quad + {{ i }}u, line)] = next_x{{ i }};
-        tiles[w_place(first_quad + {{ i }}u, line % 16u, line / 16u)] = weights_of(next_w{{ i }}, first_quad + {{ i }}u);
+    // To stage, a thread takes one quad of a stack of tokens and of a stack of rows.
+    let my_quad = thread % QUADS;
+    let my_stack = thread / QUADS;
+    let four = my_stack * 4u + vec4u(0u, 1u, 2u, 3u);
+    let fetched_at = group.z * TOKENS + min(token + four, vec4u(live - 1u));
+    let fetched_rows = min(row + four, vec4u(ROWS - 1u));
+{{ fetch_stage("var ", "0u") }}
+
+    for (var stage = 0u; stage < BLOCKS / DEPTH; stage++) {
+        let xs = transpose(mat4x4f(next_x0, next_x1, next_x2, next_x3));
+        let ws = transpose(mat4x4f(
+        #for i in range(4)
+            weights_of(next_w{{ i }}, my_quad % 8u),
+        #endfor
+        ));
+    #for k in range(4)
+        tiles[place(my_quad, my_stack) + {{ 16 * k }}u] = xs[{{ k }}];
+        tiles[place(my_quad, my_stack) + {{ 16 * k }}u + WEIGHTS] = ws[{{ k }}];
     #endfor
         workgroupBarrier();
-        let next = min(block + 1u, BLOCKS - 1u);
-    #for i in range(staged)
-        next_x{{ i }} = x_quad(fetched_at, 0u, next * 8u + first_quad + {{ i }}u);
-        next_w{{ i }} = fetch(fetched_row, next, first_quad + {{ i }}u);
-    #endfor
-    #for turn in range(8 // crews)
+{{ fetch_stage("    ", "min(stage + 1u, BLOCKS / DEPTH - 1u)") }}
+
+    #for first in range(0, 8 * depth, crews)
+        let x_place{{ first }} = min(place({{ first }}u + crew, down), WEIGHTS - 57u);
+        let w_place{{ first }} = min(place({{ first }}u + crew, across), WEIGHTS - {{ 41 + 8 * stacks }}u) + WEIGHTS;
+        #for k in range(4)
         {
-            let quad = {{ turn * crews }}u{{ " + crew" if crews > 1 }};
-        #for s in range(stacks)
-            let w{{ s }} = transpose(mat4x4f(
-            #for i in range(4)
-                tiles[w_place(quad, across, {{ i }}u) + {{ s }}u * ACROSS],
-            #endfor
-            ));
-        #endfor
-        #for t in range(tall)
-            let x{{ t }} = tiles[x_place(quad, down) + {{ t }}u * DOWN];
             #for s in range(stacks)
-            sums{{ t }}_{{ s }} = multiply_add(w{{ s }}, x{{ t }}, sums{{ t }}_{{ s }});
+            let w{{ s }} = tiles[w_place{{ first }} + {{ 16 * k + 8 * s }}u];
             #endfor
-        #endfor
+            #for half in range(2)
+            let x{{ half }} = tiles[x_place{{ first }} + {{ 16 * k + 8 * half }}u];
+            #endfor
+            #for t in range(8)
+                #for s in range(stacks)
+            sums{{ t }}_{{ s }} = fma(w{{ s }}, vec4f(x{{ t // 4 }}[{{ t % 4 }}]), sums{{ t }}_{{ s }});
+                #endfor
+            #endfor
         }
+        #endfor
     #endfor
         workgroupBarrier();
     }
 
 #if crews > 1
-    // Each crew adds its sums to those of the crews after it.
+    // From the last crew to the first, each adds what the one before it left.
     for (var turn = {{ crews }}u; turn > 0u; turn--) {
         if crew == turn - 1u {
-        #for t in range(tall)
+        #for t in range(8)
             #for s in range(stacks)
-            if turn < {{ crews }}u { sums{{ t }}_{{ s }} += tiles[{{ t * stacks + s }}u * CREW + thread % CREW]; }
-            tiles[{{ t * stacks + s }}u * CREW + thread % CREW] = sums{{ t }}_{{ s }};
+            if turn < {{ crews }}u { sums{{ t }}_{{ s }} += tiles[{{ t * stacks + s }}u * CREW + member]; }
+            tiles[{{ t * stacks + s }}u * CREW + member] = sums{{ t }}_{{ s }};
             #endfor
         #endfor
         }
@@ -96,10 +110,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
     if crew > 0u { return; }
 #endif
-#for t in range(tall)
-    if token + {{ t }}u * DOWN + down < live {
+
+    let mine = token + down * 4u;
+#for t in range(8)
+    #set offset = t // 4 * 32 + t % 4
+    if mine + {{ offset }}u < live {
     #for s in range(stacks)
-        finish(group.z * TOKENS + token + {{ t }}u * DOWN + down, row + ({{ s }}u * ACROSS + across) * 4u, sums{{ t }}_{{ s }});
+        finish(group.z * TOKENS + mine + {{ offset }}u, row + across * 4u + {{ 32 * s }}u, sums{{ t }}_{{ s }});
     #endfor
     }
 #endfor

@@ -1,31 +1,32 @@
-"""Each kernel against its NumPy meaning."""
-
-from dataclasses import replace
+"""Each kernel against its NumPy meaning. Compiling is slow without a GPU, so --full has most of the repeats."""
 
 import pytest
 
 from jird import graph as g
+from kernel_cases import CASES, FORMATS, SAMPLE, check, self_attention, tunings
 
-VARIANTS = [
-    {"unorm": False, "busy_threads": 1, "stacks": 4, "registers": (8, 8, 4)},
-    {"subgroup": 1, "busy_threads": 1, "threads": 128, "team": 128, "registers": (8, 4, 2)},
-    {"team": 4, "registers": (4, 8, 1)},
-]
-from kernel_cases import CASES, FORMATS, check, self_attention, tunings
+
+def mostly_full(names, quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.full) for name in names]
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("variant", ["gpu", "software"])
-async def test_on_a_portable_device(gpu, name, variant):
-    assert await check(name, gpu, tunings(gpu.adapter)[variant])
+async def test_on_a_portable_device(gpu, name):
+    assert await check(name, gpu, tunings(gpu.adapter)["gpu"])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", mostly_full(CASES, SAMPLE))
+async def test_as_on_a_software_adapter(gpu, name):
+    assert await check(name, gpu, tunings(gpu.adapter)["software"], seed=1)
+
+
+@pytest.mark.parametrize("name", mostly_full(CASES, SAMPLE))
 async def test_with_optional_features(best_gpu, name):
-    assert await check(name, best_gpu, tunings(best_gpu.adapter)["gpu"], seed=1)
+    assert best_gpu.adapter.subgroup > 1 and best_gpu.adapter.workgroup_bytes == 32 << 10
+    assert await check(name, best_gpu, tunings(best_gpu.adapter)["tuned"], seed=2)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", mostly_full(range(16), range(3)))
 async def test_a_layer_of_random_shape(gpu, seed, monkeypatch):
     def layer(b):
         def pick(*choices):
@@ -40,9 +41,3 @@ async def test_a_layer_of_random_shape(gpu, seed, monkeypatch):
 
     monkeypatch.setitem(CASES, "layer", layer)
     assert await check("layer", gpu, tunings(gpu.adapter)["gpu"], seed)
-
-
-@pytest.mark.parametrize("change", VARIANTS, ids=str)
-@pytest.mark.parametrize("name", ["linear-q4-1", "aligned_linear-q8-1-2212", "gated_mlp-70-37"])
-async def test_variants(best_gpu, name, change):
-    assert await check(name, best_gpu, replace(tunings(best_gpu.adapter)["gpu"], **change))

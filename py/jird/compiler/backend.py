@@ -15,7 +15,7 @@ from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
 from jird.host import Command, Gpu
 from jird.host.gpu import Replay
 
-LEAD = 40  # dispatches
+LEAD = 60  # dispatches
 
 Program = Callable[[int], Awaitable[None]]
 """Queues a graph to run a number of times."""

@@ -55,9 +55,9 @@ def by_kernel(dispatches: Sequence[Dispatch]) -> list[list[Dispatch]]:
     return list(groups.values())
 
 
-def projection(tokens: int, weight: g.Weight, tuning: Tuning) -> list[Dispatch]:
+def projection(weight: g.Weight, tuning: Tuning, tokens: int = 1, batch: int = 1) -> list[Dispatch]:
     """A linear layer alone. Its buffers hold zeros, which take as long as any other values."""
-    return lower([g.Linear(g.Slot((1, tokens, weight.width), np.float32), weight)], tuning)
+    return lower([g.Linear(g.Slot((batch, tokens, weight.width), np.float32), weight)], tuning)
 
 
 async def ceilings(gpu: Gpu, tuning: Tuning) -> dict[str, float]:
@@ -81,7 +81,7 @@ async def ceilings(gpu: Gpu, tuning: Tuning) -> dict[str, float]:
 
     read = await alone(replace(reading, work=Work(nbytes)))
     arithmetic = await alone(replace(computing, work=Work(flops=groups * 256 * 256 * 64 * 2)))
-    matvec = await alone(*projection(1, matrix, tuning))
+    matvec = await alone(*projection(matrix, tuning))
     await gpu.check()
     return {
         "read_gbps": read.bytes_per_second / 1e9,

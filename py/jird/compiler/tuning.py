@@ -13,7 +13,7 @@ class Tuning:
     dispatch_flops: float = 1e11  # the most work in one dispatch, lest a watchdog end it
     matvec_tokens: int = 16  # longer steps use the tiled matmul
     splits: int = 32  # the workgroups that share the context of one head while decoding
-    unsplit: int = 256  # up to this context one workgroup does, which saves the dispatch that merges them
+    unsplit: int = 768  # up to this context one workgroup does, which saves the dispatch that merges them
     unorm: bool = True  # codes become floats by unpack4x8unorm, rather than by setting mantissa bits
 
     # The matvec
@@ -23,8 +23,9 @@ class Tuning:
     busy_threads: int = 16384  # about as many as keep the device busy
     subgroup: int = 1  # the threads that may add up their sums by shuffles
 
-    # The matmul: tokens and rows in a thread's registers, and the threads that share them
-    registers: tuple[int, int, int] = (4, 4, 1)
+    # The matmul: (sets of four rows that a thread takes, blocks in a stage). Two blocks need 32 KiB.
+    matmul: tuple[int, int] = (1, 1)
+    sparse_matmul: tuple[int, int] = (1, 1)  # with so few workgroups that each has a core to itself
 
     @classmethod
     def of(cls, adapter: Adapter) -> "Tuning":

@@ -22,6 +22,10 @@ class Sampling:
     top_k: int = 0  # 0 is off
     seed: int = 0
 
+    @property
+    def penalises(self) -> bool:
+        return (self.repetition_penalty, self.presence_penalty, self.frequency_penalty) != (1, 0, 0)
+
     def pack(self) -> Array:
         return np.frombuffer(struct.pack("<6f2I", *astuple(self)), np.int32)
 

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 MAP_READ, COPY_SRC, COPY_DST, STORAGE, QUERY_RESOLVE = 0x1, 0x4, 0x8, 0x80, 0x200
 COMPUTE_STAGE = 0x4
+LARGEST_WORKGROUP = 32 << 10  # bytes of workgroup memory that any kernel wants
 LARGEST_BINDING = 1 << 30  # larger ones gain nothing, and some drivers mishandle them
 
 
@@ -26,6 +27,7 @@ class Adapter:
     name: str
     software: bool
     binding_bytes: int
+    workgroup_bytes: int
     subgroup: int  # the least size of a subgroup; 1 without the feature
     timestamps: bool
     details: dict[str, Any]  # what the adapter says of itself, for reports
@@ -122,7 +124,7 @@ class Gpu(ABC):
 
     @abstractmethod
     def write(self, buffer: Any, data: Bytes, offset: int = 0) -> None:
-        """The offset is a multiple of four, and the data is padded to one."""
+        """The offset is a multiple of four, and the data is padded to one. An ArrayBuffer is used up."""
 
     @abstractmethod
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:

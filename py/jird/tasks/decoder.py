@@ -154,7 +154,8 @@ class Decoder:
         """
         sequence = [*prompt, *generated]
         end = len(sequence) + count
-        await self._prefill(sequence, Sample.count(self.network.vocabulary, prompt, generated), sampling)
+        counts = Sample.count(self.network.vocabulary, prompt, generated) if sampling.penalises else None
+        await self._prefill(sequence, counts, sampling)
         flying = deque([self.backend.read(self.drawn, len(sequence), 1)])
         queued = len(sequence) + 1
         arrivals: deque[tuple[float, int]] = deque(maxlen=2 * MOST_SUBMITS + 1)
@@ -184,15 +185,17 @@ class Decoder:
             yield tokens
             self._require_open()
 
-    async def _prefill(self, sequence: list[int], counts: Array, sampling: Sampling) -> None:
+    async def _prefill(self, sequence: list[int], counts: Array | None, sampling: Sampling) -> None:
         self.rewind(sequence)
         self.backend.write(self.settings, sampling.pack())
         # Should a step fail to run, what is read in its place must not look like a token.
         self.backend.write(self.drawn, np.full(self.drawn.shape, Sample.FAILED))
         while rest := sequence[len(self.tokens) :]:
             chunk = next((size for size in self.chunks if size >= len(rest)), self.chunks[-1])
-            # Every chunk ends in a draw, which counts its token. Only the last chunk's is meant.
-            self.backend.write(self.counts, counts)
+            if (
+                counts is not None and len(rest) <= chunk
+            ):  # the chunks before drew tokens too, and counted them
+                self.backend.write(self.counts, counts)
             await self._feed(self.graph(chunk), rest[:chunk])
             if len(rest) > chunk:
                 await self._result(self.backend.read(self.cursor, 0, 1))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -19,6 +20,7 @@ _known: dict[str, Tuning] = {}  # for where there is no storage
 class Verdict:
     tuning: Tuning | None  # None if nothing gave right answers
     faults: list[str]  # what went wrong with each way that was tried before it
+    seconds: float  # that the last self-test took
 
 
 async def open_device() -> GpuBackend | None:
@@ -53,14 +55,16 @@ async def examine(adapter: host.Adapter) -> Verdict:
         replace(each, submit=submit) for submit in SUBMITS for each in (tuned, plain)
     ):
         with closing(await _another_device()) as gpu:  # a failure can spoil a device for good
+            start = time.perf_counter()
             fault = await selftest.fault(gpu, tuning)
+            seconds = time.perf_counter() - start
         if fault is None:
             key = _key(adapter)
             _known[key] = tuning
             await host.remember(NOTE, json.dumps({key: asdict(tuning)}).encode())
-            return Verdict(tuning, faults)
+            return Verdict(tuning, faults, seconds)
         faults.append(fault)
-    return Verdict(None, faults)
+    return Verdict(None, faults, seconds)
 
 
 async def _another_device() -> host.Gpu:
@@ -75,7 +79,9 @@ async def _recall(adapter: host.Adapter) -> Tuning | None:
     with suppress(ValueError, TypeError, KeyError):
         if key not in _known:
             fields = json.loads(await host.recall(NOTE) or b"")[key]
-            _known[key] = Tuning(**fields | {"registers": tuple(fields["registers"])})
+            _known[key] = Tuning(
+                **fields | {name: tuple(fields[name]) for name in ("matmul", "sparse_matmul")}
+            )
     return _known.get(key)
 
 

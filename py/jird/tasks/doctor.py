@@ -35,7 +35,7 @@ async def doctor() -> dict[str, Any]:
         report["adapter"] = asdict(gpu.adapter)
         report["self_test"] = {
             "passed": verdict.tuning is not None,
-            "seconds": time.perf_counter() - start,
+            "seconds_with_tuning": time.perf_counter() - start,
             **asdict(verdict),
         }
         if verdict.tuning:

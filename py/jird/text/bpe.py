@@ -3,7 +3,8 @@
 from array import array
 from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
+from itertools import islice, pairwise
+from operator import add
 from typing import Any
 
 from jird.text.alphabets import BYTE_TOKENS
@@ -14,13 +15,25 @@ _GONE = -1  # a symbol that was merged into its left neighbour, or the edge of t
 
 def number_merges(merges: Iterable[Any], vocab: dict[str, int]) -> "array[int]":
     """The ids (left, right, merged) of each merge, by rank."""
-    ids = array("I")
-    for merge in merges:
+    ids, waiting = array("I"), iter(merges)
+    while batch := list(islice(waiting, 2048)):
         try:
-            left, right = merge.split(" ") if isinstance(merge, str) else merge
-            ids.extend((vocab[left], vocab[right], vocab[left + right]))
-        except (KeyError, TypeError, ValueError):
-            raise damaged(f"the merge {merge!r} does not join two tokens into a third") from None
+            ids += _number(batch, vocab)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            if len(batch) == 1:
+                raise damaged(f"the merge {batch[0]!r} does not join two tokens into a third") from None
+            for merge in batch:
+                ids += number_merges([merge], vocab)
+    return ids
+
+
+def _number(merges: list[Any], vocab: dict[str, int]) -> "array[int]":
+    """A column at a time, which keeps the loops out of Python."""
+    pairs = (merge.split(" ") for merge in merges) if str in map(type, merges) else merges
+    lefts, rights = zip(*pairs, strict=True)
+    ids = array("I", bytes(12 * len(merges)))
+    for column, tokens in enumerate((lefts, rights, map(add, lefts, rights))):
+        ids[column::3] = array("I", map(vocab.__getitem__, tokens))
     return ids
 
 

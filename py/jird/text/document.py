@@ -7,6 +7,7 @@ which as Python objects takes several times the size of the file. That list is p
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from jird.text.spec import damaged
@@ -25,7 +26,7 @@ def parse(data: bytes) -> tuple[Any, Iterator[Any]]:
     while batch := _BATCH.match(data, end):
         batches.append(slice(end, batch.end() - 1))
         end = batch.end()
-    merges = (merge for batch in batches for merge in _load(b"[%b]" % data[batch]))
+    merges = chain.from_iterable(_load(b"[%b]" % data[batch]) for batch in batches)
     return _load(data[:start] + data[end:]), merges
 
 

@@ -11,7 +11,7 @@ Piece = tuple[Literal["text", "thinking"], str]
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _CONTEXT = 4  # prompt tokens that tell the decoder that it is not at the start of a text
-_OPENING = 64  # prompt tokens within which a template may have opened the thinking
+_OPENING = 32  # prompt tokens within which a template may have opened the thinking
 
 
 class ReplyText:

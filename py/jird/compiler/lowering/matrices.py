@@ -9,6 +9,7 @@ from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil
 from jird.graph import BLOCK, Gather
 
 MATMUL_TILE = 64
+SPARSE = 128  # workgroups
 
 
 def gather(builder: Builder, node: Gather) -> None:
@@ -40,7 +41,9 @@ def project(builder: Builder, group: Projection) -> None:
         constants = _matrix(builder, shard) | {"formula": formula, "paired": paired, "biased": bool(biases)}
         if tokens > builder.tuning.matvec_tokens:
             name, grid = "matmul", (ceil(tokens, MATMUL_TILE), ceil(shard.rows, MATMUL_TILE))
-            constants["registers"] = builder.tuning.registers
+            sparse = grid[0] * grid[1] * batch <= SPARSE
+            stacks, depth = builder.tuning.sparse_matmul if sparse else builder.tuning.matmul
+            constants["shape"] = stacks, 1 if ceil(x.width, BLOCK) % depth else depth
         else:
             name, (grid, shape) = "matvec", _matvec_shape(builder, shard, tokens)
             constants |= shape | {"eps": norm.eps if norm else None}

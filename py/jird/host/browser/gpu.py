@@ -15,6 +15,7 @@ from jird.host.browser.ffi import plain
 from jird.host.files import Bytes
 from jird.host.gpu import (
     LARGEST_BINDING,
+    LARGEST_WORKGROUP,
     MAP_READ,
     Adapter,
     Command,
@@ -39,7 +40,10 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
     if not adapter:
         return None
     sizes = ("maxBufferSize", "maxStorageBufferBindingSize")
-    limits = {} if portable else {name: min(getattr(adapter.limits, name), LARGEST_BINDING) for name in sizes}
+    wanted = dict.fromkeys(sizes, LARGEST_BINDING) | {"maxComputeWorkgroupStorageSize": LARGEST_WORKGROUP}
+    limits = (
+        {} if portable else {name: min(getattr(adapter.limits, name), most) for name, most in wanted.items()}
+    )
     offered = set(js.Array.from_(adapter.features))
     features = [] if portable else sorted(offered & {"subgroups", "timestamp-query"})
     try:
@@ -53,6 +57,7 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         name=" ".join(filter(None, [info.vendor, info.architecture, info.description])) or "WebGPU",
         software=bool(getattr(info, "isFallbackAdapter", False)),
         binding_bytes=min(getattr(device.limits, size) for size in sizes),
+        workgroup_bytes=device.limits.maxComputeWorkgroupStorageSize,
         subgroup=getattr(info, "subgroupMinSize", 4) if "subgroups" in features else 1,
         timestamps="timestamp-query" in features,
         details={
@@ -91,6 +96,7 @@ class BrowserGpu(Gpu):
         if spare := -source.byteLength % 4:
             source = source.transfer(source.byteLength + spare)
         self.queue.writeBuffer(buffer, offset, source)
+        source.transfer(0)  # frees it now, rather than when the collector comes round
 
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         layout = self.device.createBindGroupLayout(plain({"entries": layout_entries(writable)}))

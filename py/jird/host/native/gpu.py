@@ -11,6 +11,7 @@ from jird.errors import DeviceError
 from jird.host.files import Bytes, to_bytes
 from jird.host.gpu import (
     LARGEST_BINDING,
+    LARGEST_WORKGROUP,
     MAP_READ,
     Adapter,
     Command,
@@ -41,8 +42,10 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         return None
     limits = dict(DEFAULT_LIMITS)
     sizes = ("max-buffer-size", "max-storage-buffer-binding-size")
+    workgroup = "max-compute-workgroup-storage-size"
     if not portable:
         limits |= {name: min(adapter.limits[name], LARGEST_BINDING) for name in sizes}
+        limits[workgroup] = min(adapter.limits[workgroup], LARGEST_WORKGROUP)
     features = set() if portable else adapter.features & {"subgroup", "timestamp-query"}
     with _reported():
         device = adapter.request_device_sync(required_limits=limits, required_features=list(features))
@@ -50,6 +53,7 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         name=adapter.info["device"],
         software=adapter.info["adapter_type"] == "CPU",
         binding_bytes=min(limits[name] for name in sizes),
+        workgroup_bytes=limits[workgroup],
         subgroup=LEAST_SUBGROUP if "subgroup" in features else 1,
         timestamps="timestamp-query" in features,
         details={
