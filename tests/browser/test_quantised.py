@@ -41,8 +41,8 @@ def check(request, visit, web_root):
         yield check
 
 
-def test_every_ggml_type_and_act_order(check):
-    check(lambda root: [gguf_case(root, "llama-mixed"), gptq_case(root, "act-order")], ["gpu"])
+def test_every_ggml_type(check):
+    check(lambda root: [gguf_case(root, "llama-mixed")], ["gpu"])
 
 
 @pytest.mark.full

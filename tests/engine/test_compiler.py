@@ -13,8 +13,10 @@ from jird.compiler import NumPyBackend, Scratch, Shard, Tuning, lower
 from jird.layers import Step
 from jird.models import find_family, unknown_settings
 from jird.tasks.decoder import Decoder
-from jird.weights import DTYPES, Config, Weights
-from jird.weights.safetensors import Stored
+from jird.weights import DTYPES, Config, Stored, Weights
+from jird.weights.checkpoint import read_quantisation
+from jird.weights.gptq import Gptq
+from jird.weights.mlx import Mlx
 
 CONFIGS = Path(__file__).parents[3] / "shared/models/configs"
 DENSE = ["Qwen--Qwen3-0.6B", "Qwen--Qwen2.5-0.5B-Instruct", "meta-llama--Llama-3.2-1B-Instruct"]
@@ -70,10 +72,18 @@ def test_activations_share_a_few_buffers():
     assert sum(memory.nbytes for memory in pool) < 30e6
 
 
+def test_another_family_is_refused_by_name():
+    with pytest.raises(UnsupportedError, match="qwen3_moe"):
+        find_family(Config(settings_of("Qwen--Qwen3-30B-A3B-GPTQ-Int4")))
+
+
 @pytest.mark.parametrize(
-    ("name", "named"),
-    [("Qwen--Qwen3-30B-A3B-GPTQ-Int4", "qwen3_moe"), ("Qwen--Qwen3-4B-AWQ", "quantization_config")],
+    ("name", "method"),
+    [
+        ("Qwen--Qwen3-0.6B-GPTQ-Int8", Gptq),
+        ("Qwen--Qwen3-4B-AWQ", Gptq),
+        ("mlx-community--Qwen3.5-0.8B-4bit", Mlx),
+    ],
 )
-def test_other_models_are_refused_by_name(name, named):
-    with pytest.raises(UnsupportedError, match=named):
-        find_family(Config(settings_of(name)))
+def test_published_quantisation_settings_are_accepted(name, method):
+    assert isinstance(read_quantisation(Config(settings_of(name))), method)

@@ -26,6 +26,11 @@ VARIANTS = {
 IDS = np.random.default_rng(0).integers(0, 263, 141).tolist()
 
 
+def slow(value):
+    """A software adapter takes many seconds to compile the kernels of each new shape."""
+    return pytest.param(value, marks=pytest.mark.full)
+
+
 @pytest.fixture(scope="module", params=VARIANTS)
 def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
@@ -55,15 +60,19 @@ async def agrees(folder, reference, device):
     model.close()
 
 
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("device", ["cpu", slow("gpu")])
 async def test_f32(saved, device):
     await agrees(*saved, device)
 
 
+@pytest.mark.parametrize(
+    "saved", [name if name == "llama3" else slow(name) for name in VARIANTS], indirect=True
+)
 async def test_f32_with_the_kernels_of_a_real_gpu(saved, gpu_kernels):
     await agrees(*saved, "gpu")
 
 
+@pytest.mark.full
 async def test_f16(saved, gpu_kernels):
     model = await jird.load(saved[0], dtype="f16")
     want = logits_of(saved[1])
@@ -71,7 +80,7 @@ async def test_f16(saved, gpu_kernels):
     assert error(await model._decoder.logits(IDS, chunk=1), want) < 5e-3
 
 
-@pytest.mark.parametrize("dtype", ["q8", "q4"])
+@pytest.mark.parametrize("dtype", [slow("q8"), "q4"])
 async def test_quantised_models_are_their_dequantised_weights(tmp_path, dtype, monkeypatch):
     """transformers gets the values that the GPU holds, so only the f16 cache is left to differ."""
     monkeypatch.setattr(Tuning, "of", lambda adapter: Tuning(binding_bytes=8000))

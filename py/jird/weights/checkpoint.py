@@ -55,7 +55,7 @@ class Checkpoint:
         """By the names that transformers uses. A quantised module is one tensor, its `weight`."""
         if self.gguf:
             return self.gguf.tensors
-        method = _quantisation(Config(self.config))
+        method = read_quantisation(Config(self.config))
         tensors = await self._safetensors()
         if method:
             await method.join(tensors, self.folder)
@@ -88,7 +88,7 @@ class Checkpoint:
         return tensors
 
 
-def _quantisation(config: Config) -> Mlx | Gptq | None:
+def read_quantisation(config: Config) -> Mlx | Gptq | None:
     settings = config.section("quantization" if config.get("quantization") else "quantization_config")
     if not settings.values:
         return None

@@ -6,8 +6,7 @@ from typing import Any
 
 from jird.errors import CheckpointError
 from jird.host import Folder, to_bytes
-from jird.weights.stored import FLOATS
-from jird.weights.stored import Stored as Stored
+from jird.weights.stored import FLOATS, Stored
 
 LARGEST_HEADER = 16 << 20
 BITS = {"I32": 32, "U32": 32} | {name: format.bits for name, format in FLOATS.items()}
