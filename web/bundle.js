@@ -1,35 +1,62 @@
-// Bundles the page, jird.js and the worker into the folder named on the command line.
+// Bundles the page, jird.js and the workers into the folder named on the command line.
 
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
-const outdir = process.argv[2];
-const absWorkingDir = fileURLToPath(new URL(".", import.meta.url));
+const outdir = String(process.argv[2]);
+const web = fileURLToPath(new URL(".", import.meta.url));
 
-await build({
-  absWorkingDir,
+/** @satisfies {import("esbuild").BuildOptions} */
+const common = {
+  absWorkingDir: web,
   outdir,
-  entryPoints: {
-    jird: "client.ts",
-    "jird.d": "jird.d.ts",
-    worker: "worker.ts",
-    page: "page/main.ts",
-    style: "page/style.css",
-    index: "page/index.html",
-    icon: "page/icon.svg",
-    models: "page/models.json",
-  },
-  loader: { ".d.ts": "copy", ".html": "copy", ".svg": "copy", ".json": "copy" },
   bundle: true,
   format: "esm",
   target: "es2023",
   logLevel: "warning",
-  plugins: [
-    {
-      // The page imports the site's jird.js at run time, as anyone else's page would.
-      name: "published-jird",
-      setup: (plugin) =>
-        plugin.onResolve({ filter: /\/jird\.js$/ }, () => ({ path: "./jird.js", external: true })),
-    },
-  ],
-});
+};
+
+const [page] = await Promise.all([
+  build({
+    ...common,
+    entryPoints: { page: "page/main.tsx", style: "page/styles/index.css" },
+    loader: { ".woff2": "file" },
+    external: ["icon.svg"],
+    splitting: true,
+    minify: true,
+    metafile: true,
+    plugins: [
+      {
+        // The page imports the site's jird.js at run time, as anyone else's page would.
+        name: "published-jird",
+        setup: (plugin) =>
+          plugin.onResolve({ filter: /\/jird\.js$/ }, () => ({ path: "./jird.js", external: true })),
+      },
+    ],
+  }),
+  build({
+    ...common,
+    entryPoints: { jird: "client.ts", "jird.d": "jird.d.ts", worker: "worker.ts" },
+    loader: { ".d.ts": "copy" },
+  }),
+  build({
+    ...common,
+    entryPoints: ["page/offline/service-worker.ts"],
+    format: "iife",
+    banner: { js: "// `jird site` replaces this line with the release." },
+  }),
+]);
+cpSync(join(web, "page/static"), outdir, { recursive: true });
+
+// Minifying takes out the notices that the libraries' licences ask to be passed on.
+const packages = Object.keys(page.metafile.inputs).flatMap(
+  (path) => path.match(/.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
+);
+const notices = [...new Set(packages)].sort().flatMap((folder) =>
+  readdirSync(join(web, folder))
+    .filter((name) => /^licen[cs]e/i.test(name))
+    .map((name) => `# ${folder.split("node_modules/").at(-1)}\n\n${readFileSync(join(web, folder, name))}`),
+);
+writeFileSync(join(outdir, "licences.txt"), notices.join("\n\n"));

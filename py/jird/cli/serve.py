@@ -36,8 +36,13 @@ def run(arguments: Namespace) -> None:
         if arguments.model is not None:
             name, model = _find_model(arguments.model)
             mounts[f"/models/{name}"] = model
-            offer = {"name": name, "source": f"./models/{quote(name)}/", "note": "from this computer"}
-            files["models.json"] = json.dumps([offer, *json.loads(files["models.json"])]).encode()
+            offer = {
+                "name": name,
+                "source": f"./models/{quote(name)}/",
+                "note": "Served from this computer.",
+                "recommendedFor": ["cpu", "mobile", "desktop"],
+            }
+            files[site.CATALOGUE] = json.dumps([offer, *json.loads(files[site.CATALOGUE])]).encode()
         site.write(files, Path(folder))
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         print(f"Jird is at {address} (Ctrl-C stops it)", flush=True)

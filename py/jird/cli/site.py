@@ -1,5 +1,6 @@
 """Write the chat page, jird.js and Python into a folder, as a static site."""
 
+import base64
 import hashlib
 import json
 from argparse import ArgumentParser, Namespace
@@ -11,6 +12,8 @@ from jird.errors import RequestError
 
 # It tells the worker which wheels to install, and the next build which files it may replace.
 MANIFEST = "jird-site.json"
+CATALOGUE = "models.json"
+SERVICE_WORKER = "service-worker.js"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,11 +31,29 @@ def run(arguments: Namespace) -> None:
 def collect() -> dict[str, bytes]:
     """The files of the site, by their paths in it."""
     pyodide, wheels = runtime.fetch()
-    return {
+    files = {
         **packing.page_files(),
         **{f"pyodide/{name}": data for name, data in pyodide.items()},
         **{f"wheels/{name}": data for name, data in [*wheels.items(), packing.jird_wheel()]},
     }
+    return seal(files)
+
+
+def seal(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Writes the hash of each file into the service worker's first line, which makes them one release.
+
+    A browser sees that the worker has changed, and installs all of these files or none. The catalogue is
+    left out, since the site's owner may edit it.
+    """
+    hashes = {
+        name: "sha256-" + base64.b64encode(hashlib.sha256(data).digest()).decode()
+        for name, data in sorted(files.items())
+        if name not in (SERVICE_WORKER, CATALOGUE)
+    }
+    script = files[SERVICE_WORKER].partition(b"\n")[2]
+    identity = hashlib.sha256(json.dumps(hashes).encode() + script).hexdigest()[:16]
+    release = json.dumps({"id": identity, "files": hashes, "wheels": _wheels(files)})
+    return files | {SERVICE_WORKER: f"const RELEASE = {release};\n".encode() + script}
 
 
 def write(files: dict[str, bytes], folder: Path) -> None:
@@ -47,13 +68,17 @@ def write(files: dict[str, bytes], folder: Path) -> None:
     for name in ours:
         (folder / name).unlink()
     manifest = {
-        "wheels": [name for name in files if name.endswith(".whl")],
+        "wheels": _wheels(files),
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     }
     # The manifest goes first, so that an interrupted build can be run again.
     for name, data in {MANIFEST: json.dumps(manifest, indent=2).encode(), **files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
+
+
+def _wheels(files: dict[str, bytes]) -> list[str]:
+    return [name for name in files if name.endswith(".whl")]
 
 
 def _unedited_files(folder: Path) -> set[str]:

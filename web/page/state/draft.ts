@@ -1,0 +1,33 @@
+// The message that is being written. It survives a reload.
+
+import { signal } from "@preact/signals";
+import * as v from "valibot";
+import { readText } from "./files.ts";
+import type { Attachment } from "./format.ts";
+import { attempt } from "./notices.ts";
+import { stored } from "./stored.ts";
+
+const LARGEST_FILE = 200e3;
+const MOST_FILES = 8;
+
+export const draft = stored("draft", v.string(), "", "sessionStorage");
+export const attached = signal<Attachment[]>([]);
+
+export function attach(files: File[]): Promise<void> {
+  return attempt("The file was not attached", async () => {
+    if (attached.value.length + files.length > MOST_FILES) {
+      throw new Error(`A message takes at most ${MOST_FILES} files.`);
+    }
+    for (const file of files) {
+      const text = (await readText(file, LARGEST_FILE)).replaceAll("\r\n", "\n");
+      if (!text.trim()) throw new Error(`${file.name} is empty.`);
+      attached.value = [...attached.value, { name: file.name, text }];
+    }
+  });
+}
+
+/** Puts back a message that got no reply, ahead of whatever has been written since. */
+export function giveBack(content: string, attachments: Attachment[] = []): void {
+  draft.value = [content, draft.value].filter(Boolean).join("\n");
+  attached.value = [...attachments, ...attached.value];
+}

@@ -1,0 +1,117 @@
+// The one model in memory, and its loading.
+
+import { signal } from "@preact/signals";
+import { load, type Model, type Progress, start } from "../../jird.js";
+import { type Choice, describe, lastUsed, listSaved, picked } from "./catalogue.ts";
+import { marked } from "./crash.ts";
+import { announcement, problem, report } from "./notices.ts";
+
+export interface Running {
+  choice: Choice;
+  model: Model;
+}
+
+export interface Loading {
+  choice: Choice;
+  phase: "python" | Progress["phase"];
+  loaded: number;
+  total: number;
+  /** In bytes a second, once it can be told. */
+  rate?: number;
+}
+
+const RATE_SECONDS = 8;
+
+export const running = signal<Running | undefined>(undefined);
+export const loading = signal<Loading | undefined>(undefined);
+/** A load that was cancelled, as far as it had come. */
+export const paused = signal<Loading | undefined>(undefined);
+
+let underWay: { choice: Choice; controller: AbortController; done: Promise<Running> } | undefined;
+
+export async function startPython(): Promise<void> {
+  try {
+    await start();
+    await listSaved();
+  } catch (error) {
+    report(error, "Jird could not start", { label: "Reload", run: () => location.reload() });
+  }
+}
+
+/** What a tap on Start does. */
+export async function startModel(choice: Choice): Promise<void> {
+  picked.value = choice;
+  problem.value = undefined;
+  try {
+    await ready(choice);
+  } catch (error) {
+    if (isAbort(error)) return;
+    report(error, "The model could not start", { label: "Try again", run: () => startModel(choice) });
+  }
+}
+
+/** The model of `choice`, loaded if it is neither in memory nor on its way. */
+export async function ready(choice: Choice): Promise<Running> {
+  if (running.value?.choice === choice) return running.value;
+  if (underWay?.choice !== choice || underWay.controller.signal.aborted) {
+    const earlier = unload(); // Two models may not fit at once.
+    const controller = new AbortController();
+    picked.value = choice;
+    underWay = { choice, controller, done: earlier.then(() => open(choice, controller.signal)) };
+  }
+  return underWay.done;
+}
+
+export function cancelLoad(): void {
+  paused.value = loading.value;
+  underWay?.controller.abort();
+}
+
+export async function unload(): Promise<void> {
+  running.value?.model.close();
+  running.value = paused.value = undefined;
+  underWay?.controller.abort();
+  await Promise.allSettled([underWay?.done]);
+}
+
+export const isAbort = (error: unknown) => (error as Error).name === "AbortError";
+
+async function open(choice: Choice, signal: AbortSignal): Promise<Running> {
+  const { source, files, ...options } = choice;
+  const { name } = describe(source);
+  announcement.value = `Loading ${name}`;
+  try {
+    const model = await watchLoad(choice, (onProgress) =>
+      load(files ?? source, { ...options, signal, onProgress }),
+    );
+    if (!files) lastUsed.value = { source, dtype: choice.dtype, context: choice.context };
+    announcement.value = `${name} is ready`;
+    running.value = { choice, model };
+    return running.value;
+  } finally {
+    if (underWay?.controller.signal === signal) underWay = undefined;
+  }
+}
+
+/** Shows the progress of something that loads a model. */
+export async function watchLoad<T>(
+  choice: Choice,
+  task: (onProgress: (progress: Progress) => void) => Promise<T>,
+): Promise<T> {
+  const recent: { time: number; loaded: number }[] = [];
+  const show = ({ phase, loaded, total }: Progress) => {
+    const time = performance.now() / 1000;
+    if (loaded) recent.push({ time, loaded }); // What a resumed load has already is not part of the rate.
+    while (recent[1] && recent[1].time < time - RATE_SECONDS) recent.shift();
+    const [first] = recent;
+    const rate = first && time - first.time > 1 ? (loaded - first.loaded) / (time - first.time) : undefined;
+    loading.value = { choice, phase, loaded, total, rate };
+  };
+  loading.value = { choice, phase: "python", loaded: 0, total: 0 };
+  try {
+    return await marked(choice, () => task(show));
+  } finally {
+    loading.value = undefined;
+    listSaved().catch(() => {}); // It fails only with the worker, which the load has reported.
+  }
+}

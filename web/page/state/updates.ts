@@ -1,0 +1,49 @@
+// The page's side of the service worker: installing, and moving to a new release.
+
+import { signal } from "@preact/signals";
+import { toast } from "./notices.ts";
+
+const SCRIPT = "service-worker.js";
+
+export const offlineReady = signal(false);
+/** A new release, downloaded whole. */
+export const waiting = signal<ServiceWorker | undefined>(undefined);
+
+/** `quiet` settles once Python's files have arrived, which the service worker then finds in the HTTP cache. */
+export async function keepOffline(quiet: Promise<unknown>): Promise<void> {
+  const workers = navigator.serviceWorker;
+  if (!workers) return;
+  workers.ready.then(() => {
+    offlineReady.value = true;
+  });
+  workers.onmessage = ({ data }) => {
+    if (data === "shared") toast.value = { title: "Close Jird's other tabs first, then update" };
+  };
+  if (!workers.controller) await quiet;
+  const registration = await workers.register(SCRIPT);
+  const look = () => {
+    waiting.value = (registration.active && registration.waiting) || undefined;
+    registration.installing?.addEventListener("statechange", look);
+  };
+  registration.onupdatefound = look;
+  look();
+
+  // An app on a Home Screen may never be reloaded.
+  document.addEventListener("visibilitychange", () => document.hidden || check(registration));
+  await check(registration);
+}
+
+async function check(registration: ServiceWorkerRegistration): Promise<void> {
+  try {
+    await registration.update();
+  } catch {
+    // Offline, unless something else now lives at this address, as happens to a port on localhost.
+    const answer = await fetch(SCRIPT, { method: "HEAD", cache: "no-store" }).catch(() => undefined);
+    if (answer?.status === 404) await registration.unregister();
+  }
+}
+
+export function update(): void {
+  navigator.serviceWorker.oncontrollerchange = () => location.reload();
+  waiting.value?.postMessage("take over");
+}

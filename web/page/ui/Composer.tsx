@@ -1,0 +1,119 @@
+import { ArrowUp, Brain, FileText, Paperclip, Square, X } from "lucide-preact";
+import { useEffect } from "preact/hooks";
+import { benchmarking } from "../state/benchmark.ts";
+import { openChat } from "../state/chats.ts";
+import { live, send, stop } from "../state/conversation.ts";
+import { attach, attached, draft } from "../state/draft.ts";
+import { running } from "../state/engine.ts";
+import { chatId } from "../state/route.ts";
+import { thinking } from "../state/settings.ts";
+import { number } from "../state/words.ts";
+import { Button, GrowingText, IconButton, isPlainEnter, pickFiles } from "./controls.tsx";
+
+/** On a touch screen the focus would raise the keyboard over the reply. */
+function focusPrompt(): void {
+  if (matchMedia("(pointer: fine)").matches) document.getElementById("prompt")?.focus();
+}
+
+export function Composer() {
+  useEffect(focusPrompt, [chatId.value]);
+  const empty = !draft.value.trim() && !attached.value.length;
+  const submit = (event: Event) => {
+    event.preventDefault();
+    if (!benchmarking.value) send();
+    focusPrompt();
+  };
+  const interrupt = () => {
+    stop();
+    focusPrompt();
+  };
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (isPlainEnter(event)) submit(event);
+    else if (event.key === "Escape" && !event.isComposing && live.value) stop();
+  };
+  return (
+    <form class="composer" onSubmit={submit}>
+      <Attached />
+      <GrowingText
+        id="prompt"
+        aria-label="Message"
+        placeholder="Write a message"
+        enterkeyhint="send"
+        value={draft.value}
+        onInput={({ currentTarget }) => {
+          draft.value = currentTarget.value;
+        }}
+        onKeyDown={onKeyDown}
+      />
+      <div class="row">
+        <IconButton
+          icon={Paperclip}
+          label="Attach a text file"
+          onClick={() => pickFiles({ multiple: true }, attach)}
+        />
+        <Button
+          class="quiet toggle"
+          icon={Brain}
+          title="Let a model that can think do so before it answers"
+          aria-pressed={thinking.value}
+          onClick={() => {
+            thinking.value = !thinking.value;
+          }}
+        >
+          Think
+        </Button>
+        <ContextUse />
+        {live.value ? (
+          <IconButton key="stop" id="stop" class="primary" icon={Square} label="Stop" onClick={interrupt} />
+        ) : (
+          <IconButton
+            key="send"
+            id="send"
+            class="primary"
+            type="submit"
+            icon={ArrowUp}
+            label="Send"
+            aria-disabled={empty || !!benchmarking.value}
+          />
+        )}
+      </div>
+    </form>
+  );
+}
+
+function Attached() {
+  if (!attached.value.length) return null;
+  return (
+    <ul class="attached" aria-label="Attached files">
+      {attached.value.map((file, index) => (
+        <li key={index}>
+          <FileText /> <span class="clipped">{file.name}</span>
+          <IconButton
+            icon={X}
+            label={`Remove ${file.name}`}
+            onClick={() => {
+              attached.value = attached.value.toSpliced(index, 1);
+            }}
+          />
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function ContextUse() {
+  const last = openChat.value?.messages.findLast(({ context }) => context)?.context;
+  const size = running.value?.model.info.context ?? last?.size;
+  const used = last?.used ?? 0;
+  return (
+    <small id="context" title="Tokens of the context in use">
+      {!!size && (
+        <>
+          <span class="ring" style={{ "--share": used / size }} />
+          <span class="unseen">Context used: </span>
+          {number(used)} / {number(size)}
+        </>
+      )}
+    </small>
+  );
+}
