@@ -1,0 +1,124 @@
+"""The app, used as a person uses it."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from playwright.sync_api import Error, expect
+
+HELLO = "<img src=x>Hello"  # what the scripted model answers
+EXPORT_V1 = Path(__file__).with_name("chats-v1.json")
+
+
+class App:
+    def __init__(self, page):
+        self.page = page
+        self.prompt = page.get_by_label("Message", exact=True)
+        self.error = page.get_by_role("alert")
+        self.reply = page.locator(".assistant").last
+        self.questions = page.locator(".user .text")
+        self.chats = page.get_by_role("navigation", name="Chats").get_by_role("link")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name, exact=True)
+
+    def region(self, name):
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def open(self, name):
+        """Follow a link of the sidebar, which a narrow screen keeps in a drawer."""
+        if self.page.viewport_size["width"] < 900:
+            self.button("Menu").click()
+        self.link(name).click()
+
+    def start(self, source, weights="32-bit", context=""):
+        self.open("Models")
+        if not self.page.get_by_label("Weights").is_visible():
+            self.page.get_by_text("Load options", exact=True).click()
+        self.page.get_by_label("Weights").select_option(label=weights)
+        self.page.get_by_label("Context, in tokens").fill(str(context))
+        self.page.get_by_label("Hub id or address").fill(source)
+        self.button("Start").click()
+
+    def wait_for_model(self):
+        expect(self.page.locator("#model[data-state=ready]").or_(self.error)).to_be_visible()
+        assert self.error.all_text_contents() == []
+
+    def say(self, text):
+        self.prompt.fill(text)
+        self.prompt.press("Enter")
+
+    def stop(self):
+        self.prompt.press("Escape")  # A click on Stop would wait if the reply had ended.
+
+    def answer(self):
+        expect(self.button("Send")).to_be_visible()
+        assert self.error.all_text_contents() == []
+        return self.reply.locator(".text").text_content()
+
+    def ask(self, text):
+        self.say(text)
+        return self.answer()
+
+    def stop_after(self, text):
+        """Stop the reply once it shows `text`, and give all that it shows."""
+        expect(self.reply.locator(".text").filter(has_text=text).or_(self.error)).to_be_visible()
+        self.stop()
+        return self.answer()
+
+    def settings(self, fields):
+        self.button("Settings").click()
+        for label, value in fields.items():
+            self.page.get_by_label(label).fill(value)
+        self.button("Save").click()
+
+    def pick(self, button, files):
+        with self.page.expect_file_chooser() as chooser:
+            self.button(button).click()
+        chooser.value.set_files(files)
+
+    def import_chats(self, data):
+        self.open("Storage")
+        self.pick("Import", upload("chats.json", data))
+
+    def download(self, button):
+        with self.page.expect_download() as download:
+            self.button(button).click()
+        return download.value.suggested_filename, Path(download.value.path()).read_text()
+
+    def exported(self):
+        self.open("Storage")
+        return json.loads(self.download("Export all")[1])
+
+    def copied(self, button):
+        self.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        self.button(button).click()
+        return self.page.evaluate("navigator.clipboard.readText()")
+
+    def another_tab(self, address=None):
+        page = self.page.context.new_page()
+        page.goto(address or self.page.url)
+        return App(page)
+
+    def kill(self):
+        """End the tab as a phone short of memory does: no handler of the page runs."""
+        with self.page.expect_event("crash"), suppress(Error):
+            self.page.goto("chrome://kill")
+        self.page.close()
+
+
+def upload(name, data):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
+
+
+def export_of(title, reply, **fields):
+    """The bytes of an export with one chat."""
+    messages = [
+        {"id": "q", "role": "user", "content": "Hi"},
+        {"id": "a", "role": "assistant", "content": reply, **fields},
+    ]
+    chat = {"id": "one", "title": title, "created": 0, "updated": 0, "system": "", "messages": messages}
+    return json.dumps({"format": "jird-chats", "version": 1, "chats": [chat]}).encode()
