@@ -81,6 +81,10 @@ def answer_every_404_with_a_page(server):
     server.fault = lambda request: PAGE if server.answer(request).status == 404 else None
 
 
+def answer_every_404_with_403(server):
+    server.fault = lambda request: Answer(403) if server.answer(request).status == 404 else None
+
+
 def page_for(name):
     def set_up(server):
         server.fault = lambda request: PAGE if request.path.endswith(name) else None
@@ -114,6 +118,7 @@ PASSING = [
     be_busy,
     hide_headers,
     answer_every_404_with_a_page,
+    answer_every_404_with_403,
 ]
 # name: (set-up, what the error says)
 FATAL = {

@@ -16,6 +16,8 @@ def test_a_load_recovers_with_identical_logits(server, store, logits, right, fau
     fault(server)
     assert logits(server.url) == right
     assert [model.complete for model in cached()] == [True]
+    kept = dict(store.data)
+    assert (logits(server.url, refresh=True), store.data) == (right, kept)
 
 
 @pytest.mark.parametrize("name", FATAL)

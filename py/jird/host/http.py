@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Protocol, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -66,7 +66,7 @@ class HttpFolder(Origin):
         self._redirects: dict[str, str] = {}  # signed addresses, which spare the first server a request each
         self._rangeless: set[str] = set()
         self._streams: dict[str, Response] = {}
-        self._requests, self._stream_turn = asyncio.Semaphore(REQUESTS), asyncio.Lock()
+        self.rest()
 
     async def read(self, name: str) -> bytes | None:
         async def attempt() -> bytes | None:
@@ -86,15 +86,12 @@ class HttpFolder(Origin):
             async with self._at(name, start, stop) as response:
                 if response is None:
                     return None
-                if (size := _size(response)) is not None and size < stop:
+                if response.status == 416 or (_size(response) or stop) < stop:
                     raise self.truncated(name, stop)
-                if (
-                    response.status != 416
-                    and length(data := await response.read(stop - start)) == stop - start
-                ):
+                if length(data := await response.read(stop - start)) == stop - start:
                     return data
                 # A body of no stated length ends in the same way whether it is whole or cut.
-                if response.status != 416 and (size or not response.header("Content-Length")):
+                if _size(response) or not response.header("Content-Length"):
                     raise Interrupted("the answer was cut short")
                 raise self.truncated(name, stop)
 
@@ -106,7 +103,7 @@ class HttpFolder(Origin):
         span = (0, 1) if known and known[0] is not None else None
 
         async def attempt() -> Stamp | None:
-            if (response := await self._find(name, span)) is None:
+            if (response := await self._find(name, span, may_lack=known is None)) is None:
                 return None
             with closing(response):
                 return _stamp(response, span)
@@ -122,6 +119,8 @@ class HttpFolder(Origin):
     def rest(self) -> None:
         while self._streams:
             self._streams.popitem()[1].close()
+        # New ones, since the next read may come from another event loop.
+        self._requests, self._stream_turn = asyncio.Semaphore(REQUESTS), asyncio.Lock()
 
     async def persist(self, name: str, attempt: Callable[[], Awaitable[T]]) -> T:
         pauses = list(PAUSES)
@@ -168,64 +167,50 @@ class HttpFolder(Origin):
         if (response := response or await self._open(name, (start, stop))) is None:
             yield None
             return
-        try:
+        with _closed_on_failure(response):
             if response.status == 200:
                 if passed:  # or the file would be downloaded again for every step back
                     await response.spool()
                 await response.seek(start)
             yield response
-        except BaseException:
-            response.close()
-            raise
         if response.status != 200 or self._streams.setdefault(name, response) is not response:
             response.close()
         if len(self._streams) > STREAMS:
             self._streams.pop(next(iter(self._streams))).close()
 
     async def _open(self, name: str, span: tuple[int, int] | None = None) -> Response | None:
-        response = await self._find(name, span)
-        try:
-            self.note(name, _stamp(response, span) if response else None)
-        except BaseException:
-            if response:
-                response.close()
-            raise
+        response = await self._find(name, span, may_lack=self._genuine and not self.version.get(name))
+        if response is None:
+            self.note(name, None)
+            return None
+        with _closed_on_failure(response):
+            self.note(name, _stamp(response, span))
         return response
 
-    async def _find(self, name: str, span: tuple[int, int] | None) -> Response | None:
+    async def _find(self, name: str, span: tuple[int, int] | None, may_lack: bool) -> Response | None:
         """The answer that has the file, or None if there is no such file."""
         response = await self._get(name, {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {})
-        try:
-            if response.status not in ((200, 206, 416) if span else (200,)):
-                if error := self.refusal(name, response):
-                    raise error
-            elif await self._is_file(name, response, span[0] if span else 0):
-                if span and response.status == 200:
+        status, start = response.status, span[0] if span else 0
+        with _closed_on_failure(response):
+            head = await response.peek() if status == 200 or (status == 206 and start == 0) else b""
+            # For a file that it lacks, a bucket may answer 403, and the host of a single-page app that page.
+            if may_lack and (status == 403 or WEB_PAGE.match(head)):
+                with closing(await self._get(NO_SUCH_FILE, {})) as missing:
+                    status = 404 if missing.status == (403 if status == 403 else 200) else status
+            if status in ((200, 206, 416) if span else (200,)):
+                self.require_genuine(name, head)
+                if status == 206 and (sent := _content_range(response)[0]) not in (None, start):
+                    raise SourceError(
+                        f"Asked for {name} from byte {start}, {self.label} sent it from {sent}."
+                    )
+                self._genuine = True
+                if span and status == 200:
                     self._rangeless.add(name)
                 return response
-        except BaseException:
-            response.close()
-            raise
+            if status == response.status and (error := self.refusal(name, response)):
+                raise error
         response.close()
         return None
-
-    async def _is_file(self, name: str, response: Response, start: int) -> bool:
-        if response.status == 206 and (sent := _content_range(response)[0]) not in (None, start):
-            raise SourceError(f"Asked for {name} from byte {start:,}, {self.label} sent it from {sent:,}.")
-        if response.status == 200 or (response.status == 206 and start == 0):
-            head = await response.peek()
-            if WEB_PAGE.match(head) and not self.version.get(name) and await self._has_no_404():
-                return False
-            self.require_genuine(name, head)
-            self._genuine = True
-        return True
-
-    async def _has_no_404(self) -> bool:
-        """The host of a single-page app answers with that page for every file that it lacks."""
-        if not (self._genuine or any(self.version.values())):
-            return False
-        with closing(await self._get(NO_SUCH_FILE, {})) as response:
-            return response.status == 200
 
     async def _get(self, name: str, headers: dict[str, str]) -> Response:
         if signed := self._redirects.get(name):
@@ -244,6 +229,15 @@ class HttpFolder(Origin):
         if response.status == 206 and urlsplit(response.url)[:2] != urlsplit(url)[:2]:
             self._redirects[name] = response.url
         return response
+
+
+@contextmanager
+def _closed_on_failure(response: Response) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        response.close()
+        raise
 
 
 def _number(text: str | None) -> int | None:
