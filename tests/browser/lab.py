@@ -7,7 +7,7 @@ import pytest
 # Goes before worker.js. Requests for the Hub go to an imitation or fail: none reaches the real one.
 WORKER = """
 self.addEventListener("message", async (event) => {
-  if (!event.data.code) return;
+  if (!("code" in event.data)) return;
   event.stopImmediatePropagation();
   const run = (async () => {}).constructor("given", event.data.code);
   const outcome = run(event.data.given).then((result) => ({ result }), (error) => ({ error: `${error}` }));

@@ -2,12 +2,15 @@
 
 import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 from lab import REFUSE_OPFS, Lab
 from large import QWEN3_0_6B, save_large
 
-from faults import FATAL, PASSING, at_pieces, retrain, save_pieced
+from faults import FATAL, PASSING, at_pieces, ignore_range, retrain, save_pieced
+from formats.gguf_files import tiny_gguf
+from formats.gptq_files import AWQ, tiny_gptq
 from servers import Answer, Hub, Server
 
 STORES = [("chromium", "OPFS"), ("chromium", "IndexedDB"), ("firefox", "OPFS")]
@@ -210,6 +213,33 @@ def test_an_error_names_its_cause_and_nothing_is_kept(lab, server, name):
     assert lab.cached() == []
 
 
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_scattered_reads_from_a_host_that_ignores_range(lab, tmp_path):
+    """An AWQ file has all its codes first, and then all its scales."""
+    tiny_gptq(tmp_path, AWQ, family="qwen2", num_hidden_layers=4)
+    with Server(tmp_path) as server:
+        right = lab.logits(server.url)
+        lab.clear()
+        ignore_range(server)
+        server.requests.clear()
+        assert lab.logits(server.url) == right
+        assert [request.path for request in server.requests].count("/model.safetensors") == 2
+
+
+def test_a_connection_that_falls_silent_is_tried_again(lab, server):
+    """Twice: after the first, Jird reads in another way."""
+    lab.in_worker("""
+        const { setTimeout } = self;
+        patch(self, "setTimeout", (call, delay) => setTimeout(call, delay >= 29_000 ? 2000 : delay));
+    """)
+    for _ in range(2):
+        at_pieces(server, 2, answer=lambda request: replace(server.answer(request), cut=1000, stall=True))
+        assert lab.logits(server.url) == lab.right
+        asked = server.weights_asked()
+        assert len(asked) > len(set(asked))
+        lab.run("await jird.deleteCached(given)", lab.cached()[0]["id"])
+
+
 def test_a_server_that_does_not_allow_other_origins(lab, server):
     server.cors.clear()
     lab.fails("config.json .* allows other origins", server.url)
@@ -269,6 +299,19 @@ def test_loose_picked_files(lab, server, folder):
     assert loaded["logits"] == lab.right
     assert "has no config.json" in alone
     assert none.startswith("SourceError: Pick one GGUF file, or a model's folder")
+
+
+def test_one_gguf_file_from_the_hub_or_from_disk(lab, hub, tmp_path):
+    (tmp_path / "ggufs").mkdir()
+    tiny_gguf(tmp_path / "ggufs/tiny.gguf", {"": "Q8_0"})
+    commit = hub.push("jird/ggufs", tmp_path / "ggufs")
+    address = "https://huggingface.co/jird/ggufs/blob/main/tiny.gguf"
+    cold = lab.logits(address)
+    hub.cdn.requests.clear()
+    assert (lab.logits(address), hub.cdn.requests) == (cold, [])
+    picked = "return (await tryOut(new File([await (await fetch(given)).blob()], 'tiny.gguf'))).logits"
+    assert lab.run(picked, f"{hub.url}jird/ggufs/resolve/{commit}/tiny.gguf") == cold
+    assert [model["source"].partition(" (")[0] for model in lab.cached()] == ["picked:tiny.gguf", address]
 
 
 def test_an_ipad_is_held_to_its_memory_and_a_mac_is_not(lab, server, folder):
