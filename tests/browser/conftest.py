@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 import torch
 from lab import LIKE_SAFARI, Lab, lab_files
+from page_driver import App
 from playwright.sync_api import expect, sync_playwright
 from reference import Reference
 
@@ -101,7 +102,7 @@ def visit(playwright, origin, address, site_files):
     @contextmanager
     def open_site(browser_name, webgpu=True, hub_model=None, path=""):
         with LAUNCHERS[browser_name](playwright, webgpu) as browser:
-            page = browser.new_page()
+            page = browser.new_context().new_page()
             if browser_name == "like-safari":
                 body = LIKE_SAFARI.encode() + site_files["worker.js"]
                 page.context.route(
@@ -131,6 +132,33 @@ def lasting_chromium(playwright, tmp_path):
     options = {"executable_path": find("chromium"), "args": ["--enable-unsafe-webgpu", "--disable-quic"]}
     with closing(playwright.chromium.launch_persistent_context(tmp_path / "profile", **options)) as context:
         yield context
+
+
+@pytest.fixture(scope="module")
+def plain_chromium(playwright):
+    with chromium(playwright, webgpu=False) as browser:
+        yield browser
+
+
+@pytest.fixture
+def new_app(plain_chromium, address):
+    """Opens the app with empty storage. Most of it needs no Python, which then never arrives."""
+    errors = []
+
+    def open_app(path="", python=False, script="", **options):
+        context = stack.enter_context(closing(plain_chromium.new_context(**options)))
+        context.on("weberror", lambda event: errors.append(event.error.message))
+        context.add_init_script(f"delete Navigator.prototype.serviceWorker; {script}")
+        context.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        if not python:
+            context.route("**/pyodide.mjs", lambda route: None)
+        page = context.new_page()
+        page.goto(address + path)
+        return App(page)
+
+    with ExitStack() as stack:
+        yield open_app
+    assert errors == []
 
 
 def mock_hub(page, folder):

@@ -1,172 +1,243 @@
-"""The chat page, used as a person uses it."""
+"""Chatting in the app."""
 
 import re
+import shutil
 
 import pytest
+from page_driver import HELLO, App, upload
 from playwright.sync_api import expect
 
-
-class Chat:
-    def __init__(self, page):
-        self.page = page
-        self.prompt = page.get_by_label("Message")
-        self.error = page.get_by_role("alert")
-        self.reply = page.locator(".assistant").last
-
-    def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
-
-    def choose(self, name, weights="32-bit"):
-        self.page.get_by_role("combobox", name="Model").select_option(f"./models/{name}/")
-        self.page.get_by_label("Weights").select_option(label=weights)
-
-    def choose_other(self, source, weights="Auto"):
-        self.page.get_by_role("combobox", name="Model").select_option(label="Another model…")
-        self.page.get_by_label("Hub id or address").fill(source)
-        self.page.get_by_label("Weights").select_option(label=weights)
-
-    def say(self, text):
-        self.prompt.fill(text)
-        self.prompt.press("Enter")
-
-    def stop(self):
-        self.page.locator("#stop").dispatch_event("click")  # A real click would wait if the reply had ended.
-
-    def wait(self):
-        expect(self.button("Send")).to_be_visible()
-        assert self.page.locator("#error").text_content() == ""
-
-    def answer(self):
-        self.wait()
-        return self.reply.locator(".text").text_content()
-
-    def stop_after(self, text):
-        """Stop the reply once it shows `text`, and give all that it shows."""
-        expect(self.reply.locator(".text").filter(has_text=text).or_(self.error)).to_be_visible()
-        self.stop()
-        return self.answer()
+DESKTOP = {"width": 1280, "height": 720}
 
 
 @pytest.fixture(scope="module")
 def shared(visit):
     with visit("chromium") as page:
-        yield Chat(page)
+        page.emulate_media(reduced_motion="reduce")  # Drawing would take its share of the emulated GPU.
+        yield App(page)
 
 
 @pytest.fixture
-def chat(shared):
-    shared.stop()
+def app(shared):
+    """A new chat with the scripted model."""
+    shared.page.set_viewport_size(DESKTOP)
     shared.button("New chat").click()
+    shared.stop()
     shared.prompt.clear()
-    shared.choose("scripted")
+    if shared.page.locator("#model").text_content() != "Model, ready: scripted":
+        shared.start("./models/scripted/")
+        shared.wait_for_model()
+    if shared.error.count():
+        shared.error.get_by_label("Dismiss").click()
     return shared
 
 
-def test_smollm2_names_the_capital_of_france(chat):
-    chat.choose_other("./models/smollm2/")
-    chat.button("Load").click()
-    status = chat.page.locator("#status")
-    progress = status.filter(has_text=re.compile(r"Loading weights: [\d.]+ MB of 269 MB"))
-    expect(progress.or_(chat.error)).to_be_visible()
-    assert chat.page.get_by_role("progressbar").is_visible()
-    chat.wait()
-    assert status.text_content().startswith("Ready")
-    assert "NumPy" not in chat.page.locator("header").text_content()
-    chat.say("What is the capital of France?")
-    assert chat.stop_after("Paris").startswith("The capital of France is Paris")
-    expect(chat.reply).to_contain_text(re.compile(r"\d tokens/s"))
+def test_smollm2_names_the_capital_of_france(app):
+    """Its load is long enough to be watched, cancelled and resumed."""
+    app.start("./models/smollm2/", weights="Auto")
+    status = app.page.locator("#status")
+    progress = re.compile(r"Loading weights: [\d.]+ MB of 269 MB · [\d.]+ [kM]B/s · \d+ (s|min) left")
+    expect(status.filter(has_text=progress).or_(app.error)).to_be_visible()
+    assert app.page.get_by_role("progressbar").is_visible()
+    app.button("Cancel").click()
+    expect(status).to_contain_text(re.compile(r"Paused · [\d.]+ MB of 269 MB"))
+    app.open("Models")
+    expect(app.region("smollm2")).to_contain_text("Partly saved")
+    app.button("Resume").click()
+    app.button("New chat").click()
+    app.wait_for_model()
+    expect(app.region("smollm2")).to_contain_text("Ready on")
+    assert "NumPy" not in app.page.locator("main").text_content()
+    app.say("What is the capital of France?")
+    assert app.stop_after("Paris").startswith("The capital of France is Paris")
+    expect(app.reply).to_contain_text(re.compile(r"\d tokens/s"))
 
 
-def test_markup_stays_text_and_thinking_is_shown_apart(chat):
-    chat.say("<b>Hi</b> <script>alert(1)</script>")
-    assert chat.answer() == "<img src=x>Hello"
-    assert chat.page.locator(".user").text_content() == "<b>Hi</b> <script>alert(1)</script>"
-    thought = chat.reply.get_by_text("<i>hm</i>")
+def test_markup_stays_text_and_thinking_is_shown_apart(app):
+    assert app.ask("<b>Hi</b> <script>alert(1)</script>") == HELLO
+    assert app.questions.text_content() == "<b>Hi</b> <script>alert(1)</script>"
+    thought = app.reply.get_by_text("<i>hm</i>")
     expect(thought).to_be_hidden()
-    chat.reply.get_by_text("Thinking").click()
+    app.reply.get_by_text("Thinking").click()
     expect(thought).to_be_visible()
-    assert chat.page.locator("#messages :is(b, i, img, script)").count() == 0
+    assert app.page.locator("body :is(b, i, img, script)").count() == 0
+    assert app.page.locator("[aria-live=polite]").text_content() == HELLO
 
 
-def test_stop_keeps_what_was_said(chat):
-    chat.say("Sing!")
-    expect(chat.reply).to_contain_text("la la")
-    chat.button("Stop").click()
-    assert re.fullmatch("(la )+", chat.answer())
-    expect(chat.reply).to_contain_text("stopped")
+def test_stop_keeps_what_was_said(app):
+    app.say("Sing!")
+    expect(app.reply).to_contain_text("la la")
+    app.button("Stop").click()
+    assert re.fullmatch("la( la)+ ?", app.answer())
+    expect(app.reply).to_contain_text("stopped")
 
 
-def test_the_reply_after_a_stop_is_right(chat, tiny):
-    """The stopped reply joins the history as far as it was shown, though the model had run ahead."""
-    messages = []
-    chat.choose("tiny")
-    for question in ("Count to ten.", "Go on."):
-        messages.append({"role": "user", "content": question})
-        prompt = tiny.prompt(messages)
-        chat.say(question)
-        shown = chat.stop_after(re.compile(r"(\S\s*){6}"))
-        assert tiny.text(tiny.greedy(prompt, 2 * len(shown.encode()))).startswith(shown)
-        assert "stopped" in chat.reply.locator(".speed").text_content()
-        messages.append({"role": "assistant", "content": shown})
+def test_scrolling_up_is_not_fought_while_a_reply_streams(app):
+    view = app.region("Conversation")
+    app.say("A line\n" * 40 + "Sing!")
+    expect(app.reply).to_contain_text("la la")
+    expect(app.reply.locator("footer")).to_be_in_viewport()
+    view.evaluate("(view) => { view.scrollTop = 100 }")
+    expect(app.reply).to_contain_text(app.reply.locator(".text").text_content() + " la" * 80)
+    assert view.evaluate("(view) => view.scrollTop") == 100
+    app.button("Go to the latest").click()
+    app.stop()
+    app.answer()
+    expect(app.reply.locator("footer")).to_be_in_viewport()
 
 
-def test_a_missing_model_is_explained_and_the_message_is_kept(chat):
-    chat.choose_other("./models/<b>absent/")
-    chat.say("Do not lose me")
-    expect(chat.error).to_contain_text("absent")
-    assert "Traceback" not in chat.error.text_content()
-    expect(chat.prompt).to_have_value("Do not lose me")
-    expect(chat.page.locator(".user")).to_have_count(0)
-    chat.choose("scripted")
-    chat.button("Send").click()
-    assert chat.answer() == "<img src=x>Hello"
+def test_edit_and_regenerate_replace_what_followed(app):
+    app.ask("One")
+    app.ask("Two")
+    app.settings({"Longest reply": "3"})
+    app.button("Edit").first.click()
+    app.page.get_by_label("Edited message").fill("One!")
+    app.button("Resend").click()
+    assert app.answer().split() == ["la"] * 3
+    expect(app.reply).to_contain_text("reached the length limit")
+    app.settings({"Longest reply": "5"})
+    app.button("Regenerate").click()
+    assert app.answer().split() == ["la"] * 5
+    assert app.page.locator("article .text").count() == 2
+    assert app.questions.all_text_contents() == ["One!"]
+    app.settings({"Longest reply": ""})
 
 
-def test_new_chat_makes_room_in_a_full_context(chat):
-    half = "a" * 1100
-    chat.say(half)
-    chat.answer()
-    chat.say(half)
-    expect(chat.error).to_contain_text("context")
-    chat.button("New chat").click()
-    expect(chat.prompt).to_have_value(half)
-    chat.button("Send").click()
-    assert chat.answer() == "<img src=x>Hello"
-    expect(chat.page.locator(".user")).to_have_count(1)
+def test_the_system_prompt_and_an_attached_file_reach_the_model(app):
+    """The scripted model has a token for each byte, and answers in six."""
+    app.ask("Hi")
+    expect(app.page.locator("#context")).to_contain_text(" 8 / 2,048")
+    app.settings({"System prompt for this chat": "Be brief."})
+    app.pick("Attach a text file", upload("a.txt", b"\xef\xbb\xbfone\r\ntwo\r\n"))
+    expect(app.button("Remove a.txt")).to_be_visible()
+    app.ask("Sum up")
+    prompt = f"Be brief.Hi{HELLO}a.txt:\n```\none\ntwo\n```\n\nSum up"
+    expect(app.page.locator("#context")).to_contain_text(f" {len(prompt) + 6} / 2,048")
+    assert app.page.locator(".attachment p").text_content() == "one\ntwo\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"\x89PNG\r\n", "not UTF-8 text"), (b"a" * 200_001, "the limit is 200 kB"), (b"", "is empty")],
+    ids=["binary", "large", "empty"],
+)
+def test_a_file_that_cannot_be_attached_is_named_with_the_cause(app, data, cause):
+    app.prompt.fill("Keep me")
+    app.pick("Attach a text file", upload("odd.txt", data))
+    expect(app.error).to_contain_text(re.compile(f"odd.txt .*{cause}"))
+    assert (app.prompt.input_value(), app.button("Remove odd.txt").count()) == ("Keep me", 0)
+
+
+def test_a_chat_that_outgrows_the_context_drops_its_oldest_turns_and_says_so(app):
+    app.start("./models/scripted/", context=128)
+    app.ask("a" * 70)
+    assert "outgrew" not in app.reply.text_content()
+    assert app.ask("b" * 70) == HELLO
+    expect(app.reply).to_contain_text("did not see its oldest 2 messages")
+    expect(app.page.locator("#context")).to_contain_text(" 76 / 128")
+
+    app.say("c" * 200)
+    expect(app.error).to_contain_text("context")
+    expect(app.prompt).to_have_value("c" * 200)
+    assert app.questions.all_text_contents() == ["a" * 70, "b" * 70]
+    app.open("Models")
+    app.button("Unload scripted").click()
 
 
 @pytest.mark.parametrize("marks", [{"isComposing": True}, {"keyCode": 229}, {"shiftKey": True}])
-def test_the_enter_of_an_ime_or_with_shift_sends_nothing(chat, marks):
-    chat.prompt.fill("にほん")
-    chat.prompt.dispatch_event("keydown", {"key": "Enter", **marks})
-    assert chat.prompt.input_value() == "にほん"
-    assert chat.page.locator(".user").count() == 0
+def test_the_enter_of_an_ime_or_with_shift_sends_nothing(app, marks):
+    app.prompt.fill("にほん")
+    app.prompt.dispatch_event("keydown", {"key": "Enter", **marks})
+    assert app.prompt.input_value() == "にほん"
+    assert app.questions.count() == 0
 
 
-def test_nothing_overflows_a_phone(chat):
-    chat.page.set_viewport_size({"width": 320, "height": 568})
-    chat.say("x" * 300)
-    chat.answer()
+def test_nothing_overflows_a_phone(app):
+    app.page.set_viewport_size({"width": 320, "height": 568})
+    app.ask("x" * 300)
     overflows = "(elements) => elements.map((element) => element.scrollWidth - element.clientWidth)"
-    assert chat.page.locator("html, header, main").evaluate_all(overflows) == [0, 0, 0]
-    expect(chat.button("Send")).to_be_in_viewport()
+    assert app.page.locator("html, header, main, .scroller").evaluate_all(overflows) == [0, 0, 0, 0]
+    expect(app.button("Send")).to_be_in_viewport()
+
+
+def test_the_reply_after_a_stop_is_right(app, tiny):
+    """The stopped reply joins the history as far as it was shown, though the model had run ahead."""
+    messages = []
+    app.start("./models/tiny/")
+    for question in ("Count to ten.", "Go on."):
+        messages.append({"role": "user", "content": question})
+        prompt = tiny.prompt(messages)
+        app.say(question)
+        app.stop_after(re.compile(r"(\S\s*){6}"))
+        assert "stopped" in app.reply.locator(".speed").text_content()
+        shown = app.exported()["chats"][0]["messages"][-1]["content"]  # as it was before Markdown
+        assert len(shown) >= 6
+        assert tiny.text(tiny.greedy(prompt, 2 * len(shown.encode()))).startswith(shown)
+        messages.append({"role": "assistant", "content": shown})
+        app.chats.first.click()
+
+
+def test_a_missing_model_is_explained_and_the_message_is_kept(app):
+    app.start("./models/<b>absent/")
+    expect(app.error).to_be_visible()
+    app.say("Do not lose me")
+    expect(app.prompt).to_have_value("Do not lose me")
+    expect(app.error).to_contain_text("absent")
+    assert "Traceback" not in app.error.text_content()
+    assert app.page.locator(".user, b").count() == 0
+    app.start("./models/scripted/")
+    app.button("Send").click()
+    assert app.answer() == HELLO
+
+
+def test_a_picked_folder_runs_and_thinking_can_be_switched_off(app, scripted, tmp_path):
+    """With thinking off, this template ends the prompt with the "!" that makes the model sing."""
+    folder = shutil.copytree(scripted, tmp_path / "mine")
+    with (folder / "chat_template.jinja").open("a") as template:
+        template.write("{% if enable_thinking is false %}!{% endif %}")
+    app.open("Models")
+    app.pick("Open a folder", folder)
+    assert app.ask("Hi") == HELLO
+    expect(app.reply.locator(".speed")).to_contain_text("mine")
+    app.button("Think").click()
+    app.say("Hi")
+    assert app.stop_after("la").startswith("la")
+    assert app.reply.locator(".thinking").count() == 0
+    app.button("Think").click()
+
+
+def test_a_dropped_folder_runs_and_a_dropped_file_is_attached(app, scripted, tmp_path):
+    session = app.page.context.new_cdp_session(app.page)
+
+    def drop(path):
+        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            session.send("Input.dispatchDragEvent", {"type": kind, "x": 700, "y": 300, "data": data})
+
+    drop(shutil.copytree(scripted, tmp_path / "dropped"))
+    expect(app.page.locator("#model").filter(has_text="dropped").or_(app.error)).to_be_visible()
+    drop(scripted / "config.json")
+    expect(app.button("Remove config.json")).to_be_visible()
+    assert app.ask("Hi") == HELLO
 
 
 @pytest.mark.parametrize(("browser", "hub_model"), [("chromium", "scripted"), ("firefox", None)])
 def test_without_webgpu_the_page_runs_on_numpy_and_says_so(visit, browser, hub_model):
     """Firefox then has no `navigator.gpu`, and Chromium no adapter.
 
-    Chromium also stands for a first visit: it chooses nothing, so it asks the Hub for the first suggestion.
+    Chromium also stands for a first visit: one tap asks the Hub for the model recommended for the CPU.
     """
     with visit(browser, webgpu=False, hub_model=hub_model) as page:
-        chat = Chat(page)
-        expect(page.get_by_role("combobox", name="Model")).to_have_value(
-            "HuggingFaceTB/SmolLM2-135M-Instruct"
+        app = App(page)
+        expect(app.region("SmolLM2 135M")).to_contain_text(re.compile("Recommended.*269 MB.*237 MB.*Apache"))
+        expect(page.locator("main")).to_contain_text(
+            re.compile("nothing you write leaves.*Safari 26.*still run")
         )
-        if not hub_model:
-            chat.choose("scripted")
-        chat.say("Hi")
-        assert chat.answer() == "<img src=x>Hello"
+        if hub_model:
+            app.button("Start SmolLM2 135M").click()
+        else:
+            app.start("./models/scripted/")
+        assert app.ask("Hi") == HELLO
         notice = page.locator("#notices").text_content()
         assert "WebGPU" in notice
         assert "NumPy" in notice

@@ -25,7 +25,12 @@ async function obtain(path: string): Promise<Response> {
 /** If this fails, the browser keeps the release it has, and tries again at the next visit. */
 async function install(): Promise<void> {
   const cache = await caches.open(CACHE);
-  await Promise.all(Object.keys(RELEASE.files).map(async (path) => cache.put(key(path), await obtain(path))));
+  const keep = async (path: string) => {
+    const response = await obtain(path);
+    // Some hosts redirect index.html, and a browser will not navigate to a response that remembers that.
+    await cache.put(key(path), new Response(response.body, response));
+  };
+  await Promise.all(Object.keys(RELEASE.files).map(keep));
   await catalogue();
 }
 

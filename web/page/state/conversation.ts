@@ -75,13 +75,18 @@ async function ask({ id, system, messages }: Chat, question: Message, replaced: 
   live.value = reply;
   swap(replaced, [question, reply]);
   let savedAt = -SAVE_EVERY;
+  let frame = 0;
   try {
     await catalogueRead;
     if (!choice.value) throw new Error("Choose a model first, under Models.");
     const { model, choice: chosen } = await ready(choice.value);
     reply = { ...reply, model: describe(chosen.source).name };
     for await (reply of write(model, system, [...without(messages, replaced), question], reply, signal)) {
-      live.value = reply;
+      // A fast model writes several tokens a frame, and each showing parses the reply's Markdown.
+      frame ||= requestAnimationFrame(() => {
+        frame = 0;
+        live.value = reply;
+      });
       if (!chats.value.has(id)) stop();
       if (performance.now() - savedAt < SAVE_EVERY) continue;
       savedAt = performance.now();
@@ -93,6 +98,7 @@ async function ask({ id, system, messages }: Chat, question: Message, replaced: 
     else fail(error as Error);
   }
 
+  cancelAnimationFrame(frame);
   const begun = reply.tokens !== undefined;
   batch(() => {
     if (begun) save(reply);

@@ -1,8 +1,8 @@
 // The one model in memory, and its loading.
 
 import { signal } from "@preact/signals";
-import { load, type Model, type Progress, start } from "../../jird.js";
-import { type Choice, describe, lastUsed, listSaved, picked } from "./catalogue.ts";
+import { load, type Model, type Progress, persist, start } from "../../jird.js";
+import { type Choice, describe, lastUsed, listSaved, picked, savedCopy } from "./catalogue.ts";
 import { marked } from "./crash.ts";
 import { announcement, problem, report } from "./notices.ts";
 
@@ -79,11 +79,13 @@ export const isAbort = (error: unknown) => (error as Error).name === "AbortError
 async function open(choice: Choice, signal: AbortSignal): Promise<Running> {
   const { source, files, ...options } = choice;
   const { name } = describe(source);
+  const known = savedCopy(source)?.complete;
   announcement.value = `Loading ${name}`;
   try {
     const model = await watchLoad(choice, (onProgress) =>
       load(files ?? source, { ...options, signal, onProgress }),
     );
+    if (!known) persist().catch(() => {}); // The Storage view shows the answer, and can ask again.
     if (!files) lastUsed.value = { source, dtype: choice.dtype, context: choice.context };
     announcement.value = `${name} is ready`;
     running.value = { choice, model };
@@ -108,10 +110,13 @@ export async function watchLoad<T>(
     loading.value = { choice, phase, loaded, total, rate };
   };
   loading.value = { choice, phase: "python", loaded: 0, total: 0 };
+  // A phone that locks its screen suspends the download.
+  const awake = navigator.wakeLock?.request().catch(() => undefined);
   try {
     return await marked(choice, () => task(show));
   } finally {
     loading.value = undefined;
+    awake?.then((lock) => lock?.release());
     listSaved().catch(() => {}); // It fails only with the worker, which the load has reported.
   }
 }

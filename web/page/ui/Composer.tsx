@@ -4,7 +4,7 @@ import { benchmarking } from "../state/benchmark.ts";
 import { openChat } from "../state/chats.ts";
 import { live, send, stop } from "../state/conversation.ts";
 import { attach, attached, draft } from "../state/draft.ts";
-import { running } from "../state/engine.ts";
+import { loading, running } from "../state/engine.ts";
 import { chatId } from "../state/route.ts";
 import { thinking } from "../state/settings.ts";
 import { number } from "../state/words.ts";
@@ -17,6 +17,11 @@ function focusPrompt(): void {
 
 export function Composer() {
   useEffect(focusPrompt, [chatId.value]);
+  const busy = !!(live.value || loading.value);
+  useEffect(() => {
+    // The button that set the model to work is gone, and the focus with it.
+    if (busy && document.activeElement === document.body) focusPrompt();
+  }, [busy]);
   const empty = !draft.value.trim() && !attached.value.length;
   const submit = (event: Event) => {
     event.preventDefault();

@@ -5,6 +5,7 @@ import { Check } from "lucide-preact";
 import { benchmarking } from "../state/benchmark.ts";
 import { type Choice, describe, recommended, sameSource, savedCopy } from "../state/catalogue.ts";
 import { live } from "../state/conversation.ts";
+import { deviceKind } from "../state/device.ts";
 import { loading, running, startModel, unload } from "../state/engine.ts";
 import { go, lastChat, view } from "../state/route.ts";
 import { bytes, facts, number } from "../state/words.ts";
@@ -42,7 +43,7 @@ export function ModelCard({ choice, featured }: { choice: Choice; featured?: boo
         <Facts
           rows={{
             Download: downloadBytes && bytes(downloadBytes),
-            Memory: memory && bytes(memory),
+            [deviceKind.value === "cpu" && !info ? "Memory on a GPU" : "Memory"]: memory && bytes(memory),
             Licence: licence,
           }}
         />

@@ -77,6 +77,7 @@ interface DialogProps {
 /** Open while it is rendered. The browser keeps the focus inside, and closes it on Escape. */
 export function Dialog({ title, onClose, class: kind = "sheet", children }: DialogProps) {
   const dialog = useRef<HTMLDialogElement>(null);
+  const pressedOutside = useRef(false); // A selection that is dragged out of a field also ends in a click.
   const heading = useId();
   useLayoutEffect(() => {
     const element = dialog.current as HTMLDialogElement;
@@ -84,12 +85,16 @@ export function Dialog({ title, onClose, class: kind = "sheet", children }: Dial
     return () => element.close(); // This is what gives the focus back.
   }, []);
   return (
+    // biome-ignore lint/a11y/useKeyWithClickEvents: the key is Escape, which the browser handles
     <dialog
       ref={dialog}
       class={kind}
       aria-labelledby={heading}
       onClose={onClose}
-      onPointerUp={(event) => event.target === dialog.current && getSelection()?.isCollapsed && onClose()}
+      onPointerDown={({ target }) => {
+        pressedOutside.current = target === dialog.current;
+      }}
+      onClick={({ target }) => target === dialog.current && pressedOutside.current && onClose()}
     >
       <div class="panel">
         <div class="heading">
