@@ -1,11 +1,11 @@
 """Real SmolLM2-135M-Instruct against transformers."""
 
-import numpy as np
 import pytest
 import torch
 import transformers
 
 import jird
+from formats.repacking import error, held
 from prose import english
 
 pytestmark = pytest.mark.full
@@ -29,9 +29,9 @@ def sample(smollm2, reference):
 async def test_f16(smollm2, reference, sample):
     model = await jird.load(smollm2, dtype="f16", device="gpu")
     ids, want = sample[0][:256], sample[1][:256].numpy()
-    error = np.abs(await model.logits(ids) - want).max() / np.abs(want).max()
-    print(f"f16: relative error {error:.2g}")
-    assert error < 5e-3
+    found = error(await model.logits(ids), want)
+    print(f"f16: relative error {found:.2g}")
+    assert found < 5e-3
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(smollm2)
     messages = []
@@ -47,11 +47,18 @@ async def test_f16(smollm2, reference, sample):
 
 @pytest.mark.parametrize(("dtype", "bound"), [("q8", 0.005), ("q4", 0.20)])
 async def test_quantised(smollm2, sample, dtype, bound):
+    """transformers runs the values that the GPU holds, since a software adapter would take ten minutes."""
     ids, want = sample
-    model = await jird.load(smollm2, dtype=dtype, device="gpu")
-    got = torch.tensor(await model.logits(ids))
+    model = await jird.load(smollm2, dtype=dtype, device="gpu", context=64)
+    values = await held(model._decoder.backend)
+    quantised = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32).eval()
+    for name, parameter in quantised.named_parameters():
+        parameter.data = torch.tensor(values[name])
+    with torch.no_grad():
+        got = quantised(torch.tensor([ids])).logits[0]
+    assert error(await model.logits(ids[:16]), got[:16].numpy()) < 5e-3
+
     kl = (want.softmax(-1) * (want.log_softmax(-1) - got.log_softmax(-1))).sum(-1).mean()
-    print(
-        f"{dtype}: mean KL {kl:.4f}, same top token {(want.argmax(-1) == got.argmax(-1)).float().mean():.0%}"
-    )
+    same = (want.argmax(-1) == got.argmax(-1)).float().mean()
+    print(f"{dtype}: mean KL {kl:.4f}, same top token {same:.0%}")
     assert kl < bound
