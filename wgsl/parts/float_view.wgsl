@@ -14,17 +14,14 @@ fn {{ name }}_at(row: u32, column: u32) -> f32 {
 
 fn {{ name }}_quad(row: u32, part: u32, quad: u32) -> vec4f {
 #if binding.quads
-    #if span % 32
-    if quad >= {{ span // 4 }}u { return vec4f(); }
-    #endif
     let stored = {{ buffer }}[{{ whole_quad }}];
-    return {{ "vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y))" if half else "stored" }};
+    let values = {{ "vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y))" if half else "stored" }};
+    return {{ "select(vec4f(), values, quad < %du)" % (span // 4) if span % 32 else "values" }};
 #else
-    var values = vec4f();
-    for (var i = quad * 4u; i < min(quad * 4u + 4u, {{ span }}u); i++) {
-        values[i % 4u] = {{ name }}_at(row, part * {{ span }}u + i);
-    }
-    return values;
+    let wanted = quad * 4u + vec4u(0u, 1u, 2u, 3u);
+    let i = part * {{ span }}u + min(wanted, vec4u({{ span - 1 }}u));
+    let values = vec4f({{ name }}_at(row, i.x), {{ name }}_at(row, i.y), {{ name }}_at(row, i.z), {{ name }}_at(row, i.w));
+    return select(vec4f(), values, wanted < vec4u({{ span }}u));
 #endif
 }
 
@@ -40,14 +37,17 @@ fn set_{{ name }}_quad(row: u32, part: u32, quad: u32, values: vec4f) {
     {{ buffer }}[{{ whole_quad }}] =
         {{ "vec2u(pack_halves(values.xy), pack_halves(values.zw))" if half else "values" }};
 #else
-    for (var i = quad * 4u; i < min(quad * 4u + 4u, {{ span }}u); i += {{ 2 if half else 1 }}u) {
-        let column = part * {{ span }}u + i;
-    #if half
-        {{ buffer }}[({{ element }}) / 2u] = pack_halves(vec2f(values[i % 4u], values[i % 4u + 1u]));
-    #else
-        set_{{ name }}(row, column, values[i % 4u]);
-    #endif
+    #for lanes in (("xy", "zw") if half else "xyzw")
+    #set i = "xyzw".index(lanes)
+    if quad * 4u + {{ i }}u < {{ span }}u {
+        let column = part * {{ span }}u + quad * 4u + {{ i }}u;
+        #if half
+        {{ buffer }}[({{ element }}) / 2u] = pack_halves(values.{{ lanes }});
+        #else
+        set_{{ name }}(row, column, values.{{ lanes }});
+        #endif
     }
+    #endfor
 #endif
 }
 #endif

@@ -18,7 +18,7 @@ TOLERANCE = 1e-3  # a healthy device is a hundred times closer
 async def fault(gpu: Gpu, tuning: Tuning) -> str | None:
     """What goes wrong on this device with this tuning, if anything does."""
     values = Synthetic()
-    outputs = _chain(values, tuning)
+    outputs = _chain(values)
     backend = GpuBackend(gpu, tuning)
     try:
         results = await values.run(backend, outputs)
@@ -33,7 +33,7 @@ async def fault(gpu: Gpu, tuning: Tuning) -> str | None:
     return None
 
 
-def _chain(values: Synthetic, tuning: Tuning) -> list[Tensor]:
+def _chain(values: Synthetic) -> list[Tensor]:
     """One token through many layers, and many tokens through one. The layers share their weights."""
     gain, table = values.vector(WIDTH), values.rope_table(CONTEXT, HEAD)
     q, gate, up = (values.matrix(WIDTH, WIDTH, g.Q4) for _ in range(3))
@@ -52,7 +52,7 @@ def _chain(values: Synthetic, tuning: Tuning) -> list[Tensor]:
     token: Tensor = values.slot(values.normal(1, 1, WIDTH) * 3, values.cursor((CONTEXT - 1, 1)))
     for _ in range(LAYERS):
         token = layer(token, cached=True)
-    count = tuning.matvec_tokens + 3
+    count = 19  # enough for the tiled matmul, where that is in use
     return [
         token,
         layer(values.slot(values.normal(1, count, WIDTH), values.cursor((0, count))), cached=False),

@@ -18,7 +18,7 @@ class Tuning:
 
     # The matvec
     threads: int = 64  # in a workgroup
-    team: int = 128  # the most threads that share a row, in a norm too
+    team: int = 128  # the most threads that share a row, in a norm too; with 1, attention has no teams either
     stacks: int = 2  # the most sets of four rows that a team takes
     busy_threads: int = 16384  # about as many as keep the device busy
     subgroup: int = 1  # the threads that may add up their sums by shuffles
@@ -31,5 +31,5 @@ class Tuning:
     def of(cls, adapter: Adapter) -> "Tuning":
         """What suits the adapter's kind, before anything is measured."""
         if adapter.software:  # barriers are dear on a CPU, and there are few cores to fill
-            return cls(adapter.binding_bytes, chunk=64, matvec_tokens=64, splits=1, team=1, stacks=1)
+            return cls(adapter.binding_bytes, chunk=16, matvec_tokens=1 << 20, splits=1, team=1, stacks=1)
         return cls(adapter.binding_bytes, subgroup=adapter.subgroup)

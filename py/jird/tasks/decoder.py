@@ -1,10 +1,10 @@
 """Runs a language model over token ids, and remembers which ones its KV cache holds."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import replace
+from time import perf_counter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -132,7 +132,8 @@ class Decoder:
         del self.tokens[shared:]
         return shared
 
-    async def logits(self, tokens: Sequence[int], chunk: int = LOGITS_CHUNK) -> Array:
+    async def logits(self, tokens: Sequence[int], chunk: int = 0) -> Array:
+        chunk = chunk or min(LOGITS_CHUNK, self.chunks[-1])
         width = self.network.vocabulary
         graph = self.graph(chunk, sampled=False)
         logits = np.empty((len(tokens), width), np.float32)
@@ -179,7 +180,7 @@ class Decoder:
                 )
             sequence += tokens
             self.tokens += sequence[len(self.tokens) : -1]
-            arrivals.append((time.perf_counter(), len(sequence)))
+            arrivals.append((perf_counter(), len(sequence)))
             if len(arrivals) > 2:
                 self.rate = (len(sequence) - arrivals[0][1]) / max(arrivals[-1][0] - arrivals[0][0], 1e-3)
             yield tokens

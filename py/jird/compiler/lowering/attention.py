@@ -29,6 +29,9 @@ def prefill(builder: Builder, node: Attention) -> None:
     tensors = {"q": node.q, "keys": node.k, "values": node.v, "out": node}
     operands: Operands = {name: builder.view(tensor, node.head_size) for name, tensor in tensors.items()}
     operands["cursors"] = node.cursor
+    if builder.tuning.team == 1:
+        _alone(builder, node, operands, None)
+        return
     grid = (node.heads, ceil(node.shape[1], QUERIES))
     builder.emit("attention", node, grid, operands, _constants(node), work=_work(node))
 
@@ -41,6 +44,9 @@ def decode(builder: Builder, group: CachedAttention) -> None:
 
     operands: Operands = {"keys": builder.view(node.k, size), "values": builder.view(node.v, size)}
     steps = tuple(_steps(builder, name, getattr(group, name), size, operands) for name in "qkv")
+    if builder.tuning.team == 1:
+        _alone(builder, node, operands | {"out": builder.view(node, size)}, steps)
+        return
     result: Operands = {"partials": partials} if splits > 1 else {"out": builder.view(node, size)}
     grid = (node.kv_heads * ceil(node.heads // node.kv_heads, 4), splits)
     constants = _constants(node) | layout | {"steps": steps}
@@ -48,6 +54,13 @@ def decode(builder: Builder, group: CachedAttention) -> None:
     if splits > 1:
         operands = {"partials": partials, "cursors": node.cursor, "out": builder.view(node, size)}
         builder.emit("merge", node, (node.heads, 1), operands, layout)
+
+
+def _alone(builder: Builder, node: Attention, operands: Operands, steps: Hashable) -> None:
+    constants = _constants(node) | {"heads": node.heads, "steps": steps}
+    writes = ("keys", "values", "out") if steps else ("out",)
+    grid = (ceil(node.heads, 8), node.shape[1])
+    builder.emit("attend_alone", node, grid, operands, constants, writes, _work(node))
 
 
 def _steps(
