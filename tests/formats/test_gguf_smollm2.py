@@ -51,7 +51,7 @@ async def test_against_the_gguf_package(smollm2, unquantised, tmp_path, gpu, nam
     oracles.llama_cpp("llama-quantize", unquantised, path := tmp_path / f"{name}.gguf", name)
     assert {t.tensor_type.name for t in gguf.GGUFReader(path).tensors if len(t.shape) == 2} == FILES[name]
     case = read_back(path, original(smollm2))
-    await check_repacking(case, gpu, limit=2 << 20, shard=16 << 20)
+    await check_repacking(case, gpu, limit=1 << 20, shard=16 << 20)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(smollm2)
     ids = tokenizer.encode(english())[:16]
