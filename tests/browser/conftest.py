@@ -119,6 +119,8 @@ def visit(playwright, origin, address, site_files):
                 allowed += (HUB,)
             page.goto(address + path)
             yield page
+            if browser_name == "like-safari":
+                assert page.workers[-1].evaluate("'Suspending' in WebAssembly") is False
         assert errors == []
         assert [url for url in requests if not url.startswith(allowed)] == []
         assert any(url.endswith(".whl") for url in requests), "the worker's requests were not seen"
@@ -146,7 +148,7 @@ def new_app(plain_chromium, address):
     errors = []
 
     def open_app(path="", python=False, script="", **options):
-        context = stack.enter_context(closing(plain_chromium.new_context(**options)))
+        context = stack.enter_context(closing(plain_chromium.new_context(reduced_motion="reduce", **options)))
         context.on("weberror", lambda event: errors.append(event.error.message))
         context.add_init_script(f"delete Navigator.prototype.serviceWorker; {script}")
         context.route(lambda url: not url.startswith(address), lambda route: route.abort())

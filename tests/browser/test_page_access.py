@@ -23,7 +23,7 @@ PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobil
 
 @pytest.mark.parametrize("options", [PHONE, {"color_scheme": "dark"}], ids=["light phone", "dark desktop"])
 def test_axe_finds_nothing_serious_and_targets_are_44_pixels(new_app, options):
-    app = new_app(reduced_motion="reduce", **options)
+    app = new_app(**options)
     app.page.evaluate(AXE.read_text())
 
     def check(place):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from page_driver import EXPORT_V1, HELLO, export_of
@@ -26,8 +27,12 @@ def app(new_app):
     return new_app()
 
 
-def test_chats_survive_a_second_tab_a_killed_tab_and_a_reload(new_app):
-    app = new_app("?model=./models/scripted/", python=True)
+def test_chats_survive_a_second_tab_a_killed_tab_and_a_reload(new_app, scripted, web_root):
+    folder = shutil.copytree(scripted, web_root / "apps/jird/models/endless")
+    config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": 30_000}
+    (folder / "config.json").write_text(json.dumps(config))
+    app = new_app(python=True)
+    app.start("./models/endless/", context=30_000)  # The song must outlast the tab.
     assert app.ask("First") == HELLO
     app.page.context.route("**/pyodide.mjs", lambda route: None)
     other = app.another_tab()

@@ -57,6 +57,7 @@ def test_python_that_cannot_start_is_explained(new_app):
 
 def test_from_a_link_to_a_benchmark_a_report_and_an_empty_cache(visit):
     with visit("chromium", path="?model=./models/tiny/") as page:
+        page.emulate_media(reduced_motion="reduce")
         app, asked = App(page), []
         page.context.on("request", lambda request: asked.append(request.url))
         expect(app.button("Start tiny")).to_be_visible()

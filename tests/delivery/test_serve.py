@@ -49,6 +49,7 @@ def test_the_page_offers_the_served_model_and_then_smollm2(port):
     offers = json.loads(get(port, "/models.json")[2])
     sources = [offer["source"] for offer in offers[:2]]
     assert sources == ["./models/my%20model/", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    assert offers[0]["recommendedFor"] == ["cpu", "mobile", "desktop"]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """`jird site`: what it writes, what it leaves alone, and the downloads that it trusts."""
 
 import dataclasses
+import gzip
 import io
 import json
+import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -12,6 +15,15 @@ from jird.cli import runtime, site
 from jird.errors import RequestError, SourceError
 
 ROOT = Path(__file__).parents[2]
+# Vocabulary, width, MLP width, layers, heads, KV heads and head width. All tie their embeddings.
+SHAPES = {
+    "SmolLM2 135M": (49152, 576, 1536, 30, 9, 3, 64),
+    "Qwen2.5 0.5B": (151936, 896, 4864, 24, 14, 2, 64),
+    "Qwen3 0.6B": (151936, 1024, 3072, 28, 16, 8, 128),
+    "Llama 3.2 1B": (128256, 2048, 8192, 16, 32, 8, 64),
+    "Qwen3 1.7B": (151936, 2048, 6144, 28, 16, 8, 128),
+    "Qwen3 4B": (151936, 2560, 9728, 36, 32, 8, 128),
+}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +57,36 @@ def test_the_browsers_wheel_has_every_kernel_and_nothing_native(files):
 
 def test_the_same_source_gives_the_same_site(files):
     assert site.collect() == files
+
+
+def test_a_first_visit_costs_at_most_15_mb(files):
+    """Every file counts, since the service worker keeps them all."""
+    assert sum(len(gzip.compress(data, 5)) for data in files.values()) <= 15e6
+
+
+def test_any_file_but_the_catalogue_makes_a_new_release(files):
+    def worker_with(name):
+        return site.seal(files | {name: b"changed"})[site.SERVICE_WORKER]
+
+    assert worker_with("style.css") != files[site.SERVICE_WORKER] == worker_with(site.CATALOGUE)
+
+
+def test_the_catalogues_sizes_follow_from_the_models_shapes(files):
+    derived = {}
+    for name, (vocabulary, width, inner, layers, heads, kv_heads, head) in SHAPES.items():
+        weights = vocabulary * width + layers * width * (3 * inner + 2 * head * (heads + kv_heads))
+        # SmolLM2 comes as bf16 and is kept as q8. The others are MLX's 4 bits, with a line for each 64.
+        fetched, kept = (16, 8.5) if name.startswith("SmolLM2") else (4.5, 4.5)
+        kv_cache = 4096 * layers * 2 * kv_heads * head * 2
+        derived[name] = [round(size, -6) for size in (weights * fetched / 8, weights * kept / 8 + kv_cache)]
+    entries = json.loads(files[site.CATALOGUE])
+    assert {each["name"]: [each["downloadBytes"], each["memoryBytes"]] for each in entries} == derived
+
+
+@pytest.mark.full
+def test_actionlint_passes_the_workflows():
+    actionlint = shutil.which("actionlint") or pytest.fail("Install actionlint, which conda-forge has.")
+    subprocess.run([actionlint, *ROOT.glob(".github/workflows/*.yml")], check=True)
 
 
 def test_a_rebuild_replaces_its_own_files_and_keeps_the_users(tmp_path):
