@@ -37,7 +37,8 @@ def compare(work: Path, shapes: list[str], dtypes: list[str]) -> None:
         report(f"{shape} logit error", *jird, "check", f"{address}/{shape}", *dtypes)
         for dtype in dtypes:
             report(f"{shape} Jird {dtype}", *jird, "time", work / shape, dtype)
-        rival = [sys.executable, HERE / "rival.py", work / shape, work / f"{shape}-onnx"]
+        report(f"{shape} Jird {dtypes[0]} portable", *jird, "time", work / shape, dtypes[0], "portable")
+        rival: list[str | Path] = [sys.executable, HERE / "rival.py", work / shape, work / f"{shape}-onnx"]
         report(f"{shape} ONNX Runtime", *rival, PYTHONPATH=str(work / "rival"), ORT_DISABLE_TELEMETRY="1")
 
 

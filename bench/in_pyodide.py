@@ -1,9 +1,16 @@
-"""Jird's half of the comparison. pyodide.mjs runs it, as: time FOLDER DTYPE | check URL DTYPE... | kernels"""
+"""Jird's half of the comparison. pyodide.mjs runs it, as one of:
+
+kernels
+check URL DTYPE...
+time FOLDER DTYPE [portable]
+"""
 
 import io
 import json
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 
 import js
 import numpy as np
@@ -30,11 +37,13 @@ async def check(url: str, *dtypes: str) -> dict[str, float]:
 async def kernels() -> dict[str, int]:
     import kernel_cases
 
-    return {"passed": await kernel_cases.check_all(host.open_gpu)}
+    return {"passed": await kernel_cases.check_all(host.open_gpu, ["gpu", "tuned"])}
 
 
-async def time(folder: str, dtype: str) -> dict[str, object]:
+async def time(folder: str, dtype: str, path: str = "best") -> dict[str, object]:
     """From files picked from disk. The device is tested first, as it is only once in a browser."""
+    if path == "portable":
+        host.open_gpu = partial(host.open_gpu, portable=True)
     doctor, files, peak = await jird.doctor(), await js.pick(folder), []
 
     def on_progress(progress: jird.Progress) -> None:
@@ -46,4 +55,5 @@ async def time(folder: str, dtype: str) -> dict[str, object]:
 
 async def main() -> None:
     task, *arguments = sys.argv[1:]
-    print(json.dumps(await {"check": check, "kernels": kernels, "time": time}[task](*arguments)))
+    tasks: dict[str, Callable[..., Awaitable[object]]] = {"check": check, "kernels": kernels, "time": time}
+    print(json.dumps(await tasks[task](*arguments)))

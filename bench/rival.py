@@ -20,7 +20,7 @@ TOKENS, ROUNDS = 128, 3
 
 def build(checkpoint: Path, out: Path) -> None:
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "webgpu"]
-    places = ["-i", checkpoint, "-o", out, "-c", out / "cache"]
+    places = ["-i", str(checkpoint), "-o", str(out), "-c", str(out / "cache")]
     subprocess.run([*builder, *places, "--extra_options", *BUILD.split()], check=True, stdout=sys.stderr)
     config = json.loads((out / "genai_config.json").read_text())
     for provider in config["model"]["decoder"]["session_options"]["provider_options"]:

@@ -64,14 +64,20 @@ async def check(name, gpu, tuning, seed=0):
     return [each.kernel.name for each in lower(outputs, bench.tuning)]
 
 
-async def check_all(open_gpu, names=CASES):
-    """For hosts without pytest: the cases with and without optional features. Returns how many ran."""
-    for portable in True, False:
-        gpu = await open_gpu(portable)
+async def check_all(open_gpu, variants, names=CASES):
+    """For hosts without pytest. Only "tuned" gets optional features. Returns how many cases ran."""
+    for variant in variants:
+        gpu = await open_gpu(portable=variant != "tuned")
         for name in names:
-            await check(name, gpu, tunings(gpu.adapter)["gpu" if portable else "tuned"])
+            await check(name, gpu, tunings(gpu.adapter)[variant])
         gpu.close()
-    return 2 * len(names)
+    return len(variants) * len(names)
+
+
+def sources(adapter, names):
+    """The WGSL of the cases, in every variant."""
+    programs = (lower(CASES[name](Bench(each)), each) for name in names for each in tunings(adapter).values())
+    return [kernel.source() for kernel in {each.kernel for program in programs for each in program}]
 
 
 def case(**choices):

@@ -28,6 +28,10 @@ var<workgroup> shared_sums: array<array<vec4f, THREADS / REACH>, TILE * STACKS>;
 var<workgroup> shared_squares: array<array<f32, THREADS / REACH>, TILE>;
 #endif
 
+#macro total(entries, first, count, step)
+{%- for i in range(0, count, step) %}{{ " + " if i }}{{ entries }}[{{ first }} + {{ i }}u]{% endfor -%}
+#endmacro
+
 fn inverse_rms(squares: f32) -> f32 {
     return {{ "inverseSqrt(squares / %d.0 + %r)" % (width, eps) if normed else "1.0" }};
 }
@@ -129,14 +133,24 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #endfor
 
 #if team > reach
+    let mine = (thread - lane) / REACH;  // the team's first entry
     workgroupBarrier();
-    for (var task = lane; task < min(TILE, live - token) * STACKS; task += TEAM) {
-        var sums = vec4f();
-        var squares = 0.0;
-        for (var i = 0u; i < TEAM / REACH; i++) {
-            sums += shared_sums[task][(thread - lane) / REACH + i];
-            squares += shared_squares[task / STACKS][(thread - lane) / REACH + i];
+    #if team // reach > 8
+    // Eight lanes each add up an eighth, since one alone would take as long as the rest of the kernel.
+    if lane < 8u {
+        for (var task = 0u; task < TILE * STACKS; task++) {
+            shared_sums[task][mine + lane] = {{ total("shared_sums[task]", "mine + lane", team // reach, 8) }};
         }
+        for (var t = 0u; t < TILE; t++) {
+            shared_squares[t][mine + lane] = {{ total("shared_squares[t]", "mine + lane", team // reach, 8) }};
+        }
+    }
+    workgroupBarrier();
+    #endif
+    #set left = [team // reach, 8] | min
+    for (var task = lane; task < min(TILE, live - token) * STACKS; task += TEAM) {
+        let sums = {{ total("shared_sums[task]", "mine", left, 1) }};
+        let squares = {{ total("shared_squares[task / STACKS]", "mine", left, 1) }};
         finish(at0 + task / STACKS, row + task % STACKS * 4u, sums * inverse_rms(squares));
     }
 #endif

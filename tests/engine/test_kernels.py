@@ -1,4 +1,4 @@
-"""Each kernel against its NumPy meaning. Compiling is slow without a GPU, so --full has most of the repeats."""
+"""Each kernel against its NumPy meaning. Compiling is slow without a GPU, so --full has the repeats."""
 
 import pytest
 

@@ -30,6 +30,6 @@ class Tuning:
     @classmethod
     def of(cls, adapter: Adapter) -> "Tuning":
         """What suits the adapter's kind, before anything is measured."""
-        if adapter.software:  # barriers are dear on a CPU, and there are few cores to fill
+        if adapter.software:  # barriers are dear on a CPU, so no kernel has teams or tiles
             return cls(adapter.binding_bytes, chunk=16, matvec_tokens=1 << 20, splits=1, team=1, stacks=1)
         return cls(adapter.binding_bytes, subgroup=adapter.subgroup)
