@@ -71,6 +71,13 @@ def test_a_keyboard_reaches_a_dialog_and_comes_back(new_app):
     expect(app.button("Settings")).to_be_focused()
 
 
+def test_the_first_message_does_not_take_a_phones_keyboard_away(new_app):
+    app = new_app(**PHONE)
+    app.say("Hi")
+    expect(app.questions).to_have_text(["Hi"])
+    expect(app.prompt).to_be_focused()
+
+
 def test_the_composer_stays_above_a_keyboard_that_covers_the_page(new_app):
     """Safari tells of its keyboard only through the visual viewport, which is imitated here."""
     app = new_app(**PHONE)

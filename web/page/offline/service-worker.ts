@@ -1,4 +1,4 @@
-// Keeps one whole release of the site. It never touches a model's files, nor where chats and weights are kept.
+// Keeps one whole release of the site. It never touches a model's files, nor the saved chats and weights.
 
 declare const self: ServiceWorkerGlobalScope;
 /** `jird site` puts this ahead of the script: `files` has each path's hash, as `integrity` wants it. */

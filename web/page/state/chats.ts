@@ -18,7 +18,7 @@ export const newestFirst = computed(() => [...chats.value.values()].sort((a, b) 
 export const openChat = computed(() => chats.value.get(chatId.value ?? ""));
 
 const otherTabs = new BroadcastChannel("jird-chats");
-/** The last write asked for in each chat, until it has succeeded. Meanwhile memory is ahead of the database. */
+/** Each chat's last write, until it has succeeded. Meanwhile memory is ahead of the database. */
 const ahead = new Map<string, Edit>();
 /** Chats that the database has missed a change to. */
 const unsaved = new Set<string>();
@@ -98,6 +98,8 @@ function show(id: string, chat: Chat | undefined): void {
 function warn(error: unknown): void {
   problem.value = {
     title: "Chats are not being saved",
-    detail: `The browser's storage failed (${(error as Error).name}). You can go on, but export what you want to keep before you leave. Deleting a model under Storage may make room.`,
+    detail:
+      `The browser's storage failed (${(error as Error).name}). You can go on, but export what you ` +
+      "want to keep before you leave. Deleting a model under Storage may make room.",
   };
 }

@@ -1,9 +1,8 @@
 // The message that is being written. It survives a reload.
 
-import { signal } from "@preact/signals";
 import * as v from "valibot";
 import { readText } from "./files.ts";
-import type { Attachment } from "./format.ts";
+import { Attachment } from "./format.ts";
 import { attempt } from "./notices.ts";
 import { stored } from "./stored.ts";
 
@@ -11,7 +10,7 @@ const LARGEST_FILE = 200e3;
 const MOST_FILES = 8;
 
 export const draft = stored("draft", v.string(), "", "sessionStorage");
-export const attached = signal<Attachment[]>([]);
+export const attached = stored("attached", v.array(Attachment), [], "sessionStorage");
 
 export function attach(files: File[]): Promise<void> {
   return attempt("The file was not attached", async () => {

@@ -8,7 +8,7 @@ const Id = v.pipe(v.string(), v.regex(/^[\w-]{1,64}$/, "Invalid id: Expected let
 const Count = v.pipe(v.number(), v.integer(), v.minValue(0));
 const Time = v.pipe(Count, v.maxValue(8.64e15)); // The last millisecond that a Date can hold.
 
-const Attachment = v.object({ name: v.string(), text: v.string() });
+export const Attachment = v.object({ name: v.string(), text: v.string() });
 
 const Message = v.object({
   id: Id,

@@ -3,7 +3,7 @@
 import type { Model } from "../../jird.js";
 import { fullText, type Message } from "./format.ts";
 
-/** A guess at the tokens that a chat template puts around a message. A prompt that is still too long is retried. */
+/** A guess at the tokens that a template puts around a message. A prompt that is too long is retried. */
 const WRAPPING = 6;
 const FULL = 3 / 4;
 const AFTER_DROPPING = 1 / 2;

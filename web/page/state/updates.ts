@@ -9,7 +9,7 @@ export const offlineReady = signal(false);
 /** A new release, downloaded whole. */
 export const waiting = signal<ServiceWorker | undefined>(undefined);
 
-/** `quiet` settles once Python's files have arrived, which the service worker then finds in the HTTP cache. */
+/** `quiet` settles once Python's files have arrived. The service worker then finds them in the HTTP cache. */
 export async function keepOffline(quiet: Promise<unknown>): Promise<void> {
   const workers = navigator.serviceWorker;
   if (!workers) return;

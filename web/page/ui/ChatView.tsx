@@ -24,9 +24,11 @@ export function ChatView() {
       {chat ? (
         <Conversation key={chat.id} chat={chat} />
       ) : (
-        <div class="scroller">{!unread && <Welcome />}</div>
+        <div key="welcome" class="scroller">
+          {!unread && <Welcome />}
+        </div>
       )}
-      <div class="column dock">
+      <div key="dock" class="column dock">
         <ModelStatus />
         <Composer />
       </div>

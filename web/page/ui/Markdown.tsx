@@ -1,4 +1,4 @@
-// A model's Markdown. Marked makes HTML, DOMPurify cuts it down to a list of tags, and Preact shows what is left.
+// A model's Markdown. Marked makes HTML, DOMPurify cuts it down to a list of tags, and Preact shows that.
 
 import { signal } from "@preact/signals";
 import DOMPurify from "dompurify";

@@ -1,6 +1,6 @@
 // A load under way or cancelled, and what the loaded model has to say about itself.
 
-import { useSignal } from "@preact/signals";
+import { signal } from "@preact/signals";
 import { benchmarking } from "../state/benchmark.ts";
 import { describe } from "../state/catalogue.ts";
 import { cancelLoad, type Loading, loading, paused, running, startModel } from "../state/engine.ts";
@@ -15,8 +15,9 @@ const PHASES = {
   compile: "Compiling",
 };
 
+const dismissed = signal("");
+
 export function ModelStatus() {
-  const dismissed = useSignal("");
   const notices = running.value?.model.info.notices.join("\n");
   if (loading.value || paused.value) return <Progress />;
   if (!notices || notices === dismissed.value) return null;
