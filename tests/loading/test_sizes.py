@@ -51,7 +51,7 @@ def test_a_refusal_names_what_fits(server, room, spare, fitting, advice):
     assert estimate(server.url, **fitting).memory_bytes <= limit
 
 
-def test_a_refusal_names_a_smaller_model(smollm2, room):
+def test_a_refusal_suggests_no_model_that_would_not_fit(smollm2, room):
     room(10**7, 10**7)
     with pytest.raises(jird.DeviceError, match=r"at q4 .*Choose a smaller model\.$"):
         estimate(smollm2)
