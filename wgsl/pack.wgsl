@@ -70,6 +70,7 @@ fn fit() -> u32 {
     var low = value(0u);
     var high = low;
     var sum = 0.0;
+    var broken = false;
     for (var quad = 0u; quad < SIZE / 4u; quad++) {
         let i = quad * 4u;
         let values = vec4f(value(i), value(i + 1u), value(i + 2u), value(i + 3u));
@@ -78,7 +79,10 @@ fn fit() -> u32 {
         low = min(low, min(min(live.x, live.y), min(live.z, live.w)));
         high = max(high, max(max(live.x, live.y), max(live.z, live.w)));
         sum += dot(values, vec4f(1.0));
+        broken |= any((bitcast<vec4u>(values) & vec4u(0x7f800000u)) == vec4u(0x7f800000u));
     }
+    // Codes would hide a weight that is not finite. A scale of NaN carries it to the logits, where it is found.
+    if broken { return 0x7e007e00u; }
     let step = (high - low) / TOP;
     var best = vec3f(step, low, 0.0);
 #if format.refits

@@ -39,9 +39,14 @@ def hardware(monkeypatch):
 
 
 def lose_dispatches(monkeypatch, after):
-    """The device silently drops what comes after so many dispatches of a submit."""
+    """The device silently drops what does not fit in so many dispatches of a submit."""
     program = NativeGpu.program
-    monkeypatch.setattr(NativeGpu, "program", lambda gpu, commands: program(gpu, commands[:after]))
+
+    def shortened(gpu, commands):
+        replay = program(gpu, commands[:after])
+        return lambda times: replay(min(times, max(after // len(commands), 1)))
+
+    monkeypatch.setattr(NativeGpu, "program", shortened)
 
 
 def edit_kernels(monkeypatch, old, new):
@@ -66,14 +71,14 @@ async def test_a_sound_device_is_tested_once(hardware, monkeypatch):
     assert (await device.open_device()).tuning == tuning and tested == [tuning]
 
 
-@pytest.mark.parametrize(("after", "submit"), [(100, 16), (7, 1)])
+@pytest.mark.parametrize(("after", "submit"), [(1000, 16), (7, 1)])
 async def test_a_device_that_fails_long_submits_gets_shorter_ones(hardware, monkeypatch, after, submit):
     lose_dispatches(monkeypatch, after)
     tuning = (await device.open_device()).tuning
     assert tuning.submit == submit and tuning.subgroup > 1
 
 
-@pytest.mark.parametrize("submit", [4, 1])
+@pytest.mark.parametrize("submit", [4, pytest.param(1, marks=pytest.mark.full)])
 async def test_models_are_right_in_short_submits(tiny, monkeypatch, submit):
     want = await (await jird.load(tiny[0], dtype="f32", device="cpu")).chat(HELLO, max_tokens=12)
     lose_dispatches(monkeypatch, submit)
@@ -98,6 +103,18 @@ async def test_a_device_that_is_always_wrong_is_refused(hardware, monkeypatch, t
     assert hardware == {}
 
 
+async def test_a_device_that_is_lost_once_during_the_test_is_not_slowed_for_it(hardware, monkeypatch):
+    losses = iter([True, False])
+
+    async def fault(gpu, tuning):
+        gpu.lost = next(losses)
+        return "The GPU was lost." if gpu.lost else None
+
+    monkeypatch.setattr(selftest, "fault", fault)
+    tuning = (await device.open_device()).tuning
+    assert (tuning.submit, tuning.unorm) == (0, False)
+
+
 @pytest.mark.full
 async def test_tuning_measures_the_device(best_gpu):
     usual = Tuning.of(replace(best_gpu.adapter, software=False))
@@ -108,11 +125,12 @@ async def test_tuning_measures_the_device(best_gpu):
     assert await selftest.fault(best_gpu, tuned) is None
 
 
-async def test_a_slow_device_gets_shorter_dispatches(tiny, monkeypatch):
-    usual = Tuning.of
+async def test_a_slow_device_gets_shorter_dispatches(tiny):
+    decoder = (await jird.load(tiny[0], device="cpu"))._decoder
     attention = 4 * 72 * 1024  # for one token, over the whole context
-    monkeypatch.setattr(Tuning, "of", lambda adapter: replace(usual(adapter), dispatch_flops=40 * attention))
-    assert (await jird.load(tiny[0], dtype="f32"))._decoder.chunks == [1, 16, 32]
+    decoder.backend.tuning = Tuning(dispatch_flops=40 * attention)
+    decoder.use(decoder.backend)
+    assert decoder.chunks == [1, 16, 32]
 
 
 async def test_slow_read_backs_are_hidden_by_steps_in_flight(tiny, monkeypatch):

@@ -22,12 +22,6 @@ def model(request, tiny):
     model.close()
 
 
-@pytest.fixture(autouse=True)
-def lock_for_this_loop(request):
-    if "model" in request.fixturenames:  # each test has a loop of its own
-        request.getfixturevalue("model")._decoder.lock = asyncio.Lock()
-
-
 @pytest.fixture
 def greedy(tiny):
     def tokens(messages, count):
@@ -179,8 +173,32 @@ async def test_closing_fails_what_is_under_way(tiny, device):
     with pytest.raises(jird.RequestError, match="closed"):
         async for _ in model.stream(HELLO, max_tokens=500):
             model.close()
-    with pytest.raises(jird.RequestError, match="closed"):
-        await model.logits([1])
+    for request in model.logits([1]), model.chat(HELLO):
+        with pytest.raises(jird.RequestError, match="closed"):
+            await request
+
+
+async def test_a_prefill_that_fails_in_part_gives_no_tokens_and_is_not_reused(tiny, greedy, monkeypatch):
+    model = await jird.load(tiny[0], device="cpu")
+    messages = [{"role": "user", "content": "long " * 20}]
+    decoder, failures = model._decoder, []
+    feed = decoder._feed
+
+    async def drop_the_first_chunk(graph, tokens):
+        if decoder.tokens:
+            return await feed(graph, tokens)
+        failures.append(jird.DeviceError("invalid"))
+        return decoder.tokens.extend(tokens)
+
+    async def check():
+        if failures:
+            raise failures.pop()
+
+    with monkeypatch.context() as patch, pytest.raises(jird.DeviceError, match="invalid"):
+        patch.setattr(decoder, "_feed", drop_the_first_chunk)
+        patch.setattr(decoder.backend, "check", check)
+        await anext(model.stream(messages))
+    assert (await model.chat(messages, max_tokens=9, tools=[])).token_ids == greedy(messages, 9)
 
 
 @pytest.mark.parametrize(

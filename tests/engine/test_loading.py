@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 import jird
 from checkpoints import save_tiny
@@ -74,6 +75,20 @@ async def test_a_wrong_setting_is_named(folder, settings, named):
         await jird.load(folder, device="cpu")
 
 
+async def test_a_head_that_differs_from_a_tied_embedding_is_used(folder):
+    edit_tensors(folder, {"lm_head.weight": torch.randn(263, 72)})
+    want = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([[5, 6]])).logits[0].detach()
+    assert torch.allclose(
+        torch.tensor(await (await jird.load(folder, device="cpu")).logits([5, 6])), want, atol=1e-4
+    )
+
+
+async def test_a_way_of_generating_that_is_not_implemented_is_a_notice(folder):
+    edit_json(folder / "generation_config.json", no_repeat_ngram_size=3, num_beams=1)
+    (notice,) = (await jird.load(folder, device="cpu")).info.notices
+    assert notice.endswith(": no_repeat_ngram_size.")
+
+
 async def test_a_setting_that_means_nothing_is_a_notice(folder):
     edit_json(folder / "config.json", trained_by="someone")
     assert "trained_by" in (await jird.load(folder, device="cpu")).info.notices[0]
@@ -128,7 +143,15 @@ async def test_a_source_may_name_the_weights_file(folder):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"dtype": "q3"}, {"device": "cuda"}, {"context": 0}, {"context": 1025}, {"adapter": "x"}]
+    "arguments",
+    [
+        {"dtype": "q3"},
+        {"device": "cuda"},
+        {"context": 0},
+        {"context": 1025},
+        {"adapter": "x"},
+        {"on_progress": 1},
+    ],
 )
 async def test_a_bad_argument_is_named(tiny, arguments):
     with pytest.raises(jird.JirdError, match=next(iter(arguments))):
@@ -142,8 +165,11 @@ async def test_a_bad_source(source):
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-async def test_weights_that_are_not_numbers_give_no_tokens(folder, device):
-    edit_tensors(folder, {"model.norm.weight": torch.full([72], torch.nan)})
+async def test_a_weight_that_is_not_a_number_gives_no_tokens(folder, device):
+    name = "model.layers.0.mlp.up_proj.weight"
+    weight = load_file(folder / "model.safetensors")[name].clone()
+    weight[3, 5] = torch.nan
+    edit_tensors(folder, {name: weight})
     with pytest.raises(jird.DeviceError, match="not finite"):
         await (await jird.load(folder, device=device)).complete("Hi")
 
@@ -151,7 +177,8 @@ async def test_weights_that_are_not_numbers_give_no_tokens(folder, device):
 async def test_progress_counts_the_bytes_in_use(folder, monkeypatch):
     monkeypatch.setattr("jird.weights.pieces.PIECE_BYTES", 50_000)
     used = sum(tensor.nbytes for tensor in load_file(folder / "model.safetensors").values())
-    edit_tensors(folder, {"lm_head.weight": torch.zeros(263, 72)})
+    table = load_file(folder / "model.safetensors")["model.embed_tokens.weight"]
+    edit_tensors(folder, {"lm_head.weight": table.clone()})
     seen = []
     await jird.load(folder, on_progress=seen.append)
     first, *weights, last = seen

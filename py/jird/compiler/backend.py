@@ -32,6 +32,9 @@ class Backend(Protocol):
 
     async def compile(self, outputs: Sequence[Tensor], tuning: Tuning | None = None) -> Program: ...
 
+    def reserve(self, slot: Slot, /) -> object:
+        """Allocates a slot now, rather than when it is first used."""
+
     def write(self, slot: Slot, values: Array) -> None:
         """Fills the start of a slot."""
 
@@ -67,6 +70,8 @@ class NumPyBackend:
                     self.memory.update(zip(outputs, evaluate(outputs, self.memory), strict=True))
 
         return run
+
+    reserve = array
 
     def write(self, slot: Slot, values: Array) -> None:
         self.array(slot).reshape(-1)[: values.size] = values.reshape(-1)
@@ -145,6 +150,8 @@ class GpuBackend:
             Command(self.pipelines[d.kernel], [self.buffer(m) for m in d.memories], d.grid)
             for d in dispatches
         ]
+
+    reserve = buffer
 
     def write(self, slot: Slot, values: Array) -> None:
         self.gpu.write(self.buffer(slot), values.astype(slot.dtype).tobytes())

@@ -54,7 +54,9 @@ class Synthetic:
         self.weights[weight] = format.unpack(self.words[weight], width)
         return weight
 
-    async def run(self, backend: NumPyBackend | GpuBackend, outputs: Sequence[Tensor]) -> list[Array]:
+    async def run(
+        self, backend: NumPyBackend | GpuBackend, outputs: Sequence[Tensor], times: int = 1
+    ) -> list[Array]:
         """The values of the outputs, as f32, without the tokens that are not in use."""
         program = await backend.compile(outputs)
         for slot, values in self.slots.items():
@@ -67,7 +69,7 @@ class Synthetic:
                 for weight, rows in shard.bank.places():
                     words[rows] = self.words[weight]
                 backend.gpu.write(backend.buffer(shard), words[shard.first :][: shard.rows].tobytes())
-        await program(1)
+        await program(times)
         reads = [backend.read(output, 0, output.nbytes // output.dtype.itemsize) for output in outputs]
         results = [
             self.live(x, (await read).reshape(x.shape)) for x, read in zip(outputs, reads, strict=True)

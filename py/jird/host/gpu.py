@@ -82,6 +82,7 @@ class Gpu(ABC):
         async def collect() -> T:
             try:
                 await mapped
+                data = self._unmap(staging, size)
             except asyncio.CancelledError:
                 self.free(staging)
                 raise
@@ -91,7 +92,6 @@ class Gpu(ABC):
                     True  # a sound device does not refuse to map, and may be slow to say that it is gone
                 )
                 raise DeviceError(f"Reading from the GPU failed ({error}). Load the model again.") from error
-            data = self._unmap(staging, size)
             idle.append(staging)
             return convert(data)
 

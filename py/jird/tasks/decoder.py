@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,11 +29,17 @@ class Graph(NamedTuple):
     output: Tensor
 
 
-def _heaviest(output: Tensor) -> int:
-    """The most arithmetic that one dispatch of a prefill does for a token. Two linears may share one."""
+def _chunk(output: Tensor, tuning: Tuning) -> int:
+    """The tokens in a step of prefill: no dispatch may take too long, nor the step ten times that."""
     nodes = [node for node in in_order([output]) if node.cursor]
-    linears = (4 * node.width * node.x.width for node in nodes if isinstance(node, Linear))
-    return max(*linears, *(4 * node.width * node.k.shape[1] for node in nodes if isinstance(node, Attention)))
+    linears = [2 * node.width * node.x.width for node in nodes if isinstance(node, Linear)]
+    attention = [4 * node.width * node.k.shape[1] for node in nodes if isinstance(node, Attention)]
+    # Two linears may be one dispatch.
+    flops = max(2 * max(linears), max(attention), sum(linears + attention) / 10)
+    chunk = tuning.chunk
+    while chunk > SHORT_CHUNK and chunk * flops > tuning.dispatch_flops:
+        chunk //= 2
+    return chunk
 
 
 class Decoder:
@@ -46,7 +53,8 @@ class Decoder:
         reload: "Callable[[Decoder], Awaitable[None]] | None" = None,
     ) -> None:
         self.network, self.step, self.reload = network, step, reload
-        self.lock = asyncio.Lock()
+        # A model may outlive an event loop, and a lock cannot.
+        self.locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
         self.closed = False
         self.stranded = False  # the device was lost, and the model is not yet whole on another
         self.rate = 0.0  # tokens a second, lately
@@ -65,11 +73,10 @@ class Decoder:
         self.tokens: list[int] = []  # those whose keys and values are in the cache
         self.programs: dict[tuple[Graph, Tuning], Program] = {}
         self.unsplit = replace(backend.tuning, splits=1)
-        chunk = backend.tuning.chunk
-        flops = _heaviest(self.graph(SHORT_CHUNK).output)
-        while chunk > SHORT_CHUNK and chunk * flops > backend.tuning.dispatch_flops:
-            chunk //= 2
+        chunk = _chunk(self.graph(SHORT_CHUNK).output, backend.tuning)
         self.chunks = sorted({1, min(SHORT_CHUNK, chunk), chunk})
+        for cache in self.step.caches.values():  # so that too long a context fails before the download
+            backend.reserve(cache)
 
     async def compile(self) -> None:
         """Builds every program that a reply needs."""
@@ -79,11 +86,13 @@ class Decoder:
 
     async def surviving(self, work: Callable[[], Awaitable[T]]) -> T:
         """Takes the lock for some work, and does it again on a new device if it finds this one lost."""
-        async with self.lock:
+        async with self.locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            self._require_open()
             if not self.stranded:
                 try:
                     return await work()
                 except DeviceError:
+                    self.tokens.clear()
                     if not self.backend.lost:
                         raise
             self._require_open()
@@ -172,9 +181,10 @@ class Decoder:
                 flying.append(self.backend.read(self.drawn, queued, steps))
                 queued += steps
             tokens: list[int] = (await self._result(flying.popleft())).tolist()
-            if Sample.FAILED in tokens:
-                self.tokens.clear()
+            # A part of the prefill can fail and still leave a token. A failed step after it leaves none.
+            if not arrivals or Sample.FAILED in tokens:
                 await self.backend.check()
+            if Sample.FAILED in tokens:
                 raise DeviceError(
                     "The model's logits are not finite. Its weights are damaged, or need a wider dtype."
                 )
@@ -193,9 +203,8 @@ class Decoder:
         self.backend.write(self.drawn, np.full(self.drawn.shape, Sample.FAILED))
         while rest := sequence[len(self.tokens) :]:
             chunk = next((size for size in self.chunks if size >= len(rest)), self.chunks[-1])
-            if (
-                counts is not None and len(rest) <= chunk
-            ):  # the chunks before drew tokens too, and counted them
+            # The chunks before the last draw tokens too, and count them.
+            if counts is not None and len(rest) <= chunk:
                 self.backend.write(self.counts, counts)
             await self._feed(self.graph(chunk), rest[:chunk])
             if len(rest) > chunk:

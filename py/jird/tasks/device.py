@@ -54,10 +54,9 @@ async def examine(adapter: host.Adapter) -> Verdict:
     for tuning in dict.fromkeys(
         replace(each, submit=submit) for submit in SUBMITS for each in (tuned, plain)
     ):
-        with closing(await _another_device()) as gpu:  # a failure can spoil a device for good
-            start = time.perf_counter()
-            fault = await selftest.fault(gpu, tuning)
-            seconds = time.perf_counter() - start
+        start = time.perf_counter()
+        fault = await _try(tuning)
+        seconds = time.perf_counter() - start
         if fault is None:
             key = _key(adapter)
             _known[key] = tuning
@@ -65,6 +64,16 @@ async def examine(adapter: host.Adapter) -> Verdict:
             return Verdict(tuning, faults, seconds)
         faults.append(fault)
     return Verdict(None, faults, seconds)
+
+
+async def _try(tuning: Tuning) -> str | None:
+    """A failure can spoil a device for good, so each try has its own."""
+    for _ in range(2):
+        with closing(await _another_device()) as gpu:
+            fault = await selftest.fault(gpu, tuning)
+        if not gpu.lost:  # a tab can lose its device just by going to the background
+            break
+    return fault
 
 
 async def _another_device() -> host.Gpu:

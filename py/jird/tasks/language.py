@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jird.errors import CheckpointError, RequestError, SourceError
-from jird.tasks.options import model_defaults
+from jird.tasks.options import ignored_settings, model_defaults
 from jird.text import ChatTemplate, Tokenizer, condense, from_compact, special_token
 from jird.together import together
 from jird.weights import Checkpoint
@@ -20,6 +20,7 @@ class Language:
     template: ChatTemplate | None
     stop_ids: frozenset[int]
     defaults: Mapping[str, Any]
+    ignored: list[str]  # settings of generation_config.json
 
     @classmethod
     async def read(cls, checkpoint: Checkpoint, folder: CachedFolder) -> "Language":
@@ -40,7 +41,9 @@ class Language:
             if end and (token := tokenizer.token_id(end)) is not None:
                 stop_ids.add(token)
         chat = ChatTemplate.from_config(settings, _text(template) if template else None, specials)
-        return cls(tokenizer, chat, frozenset(stop_ids), model_defaults(generation))
+        return cls(
+            tokenizer, chat, frozenset(stop_ids), model_defaults(generation), ignored_settings(generation)
+        )
 
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]], thinking: bool | None) -> list[int]:
         if self.template is None:

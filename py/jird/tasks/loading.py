@@ -1,7 +1,7 @@
 """`jird.load`: from a source's name to a model that is ready to answer."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from jird import host
@@ -41,6 +41,8 @@ async def load(
         raise UnsupportedError("This release of Jird does not implement adapters.")
     if type(refresh) is not bool:
         raise RequestError(f"refresh must be true or false, not {refresh!r}.")
+    if not (on_progress is None or callable(on_progress)):
+        raise RequestError(f"on_progress must be a function, not {on_progress!r}.")
     opened = open_source(source, revision, token, refresh)
     report = on_progress or (lambda progress: None)
 
@@ -59,15 +61,6 @@ async def load(
     finally:
         opened.origin.rest()
 
-    notices = [found.folder.notice] if found.folder.notice else []
-    if device == "auto" and not gpu:
-        notices.append(
-            "WebGPU is not available here, so the model runs on the CPU with NumPy, much more slowly."
-        )
-    if unknown := unknown_settings(found.config):
-        notices.append(
-            f"These settings in config.json mean nothing to this family: {', '.join(unknown):.300}."
-        )
     info = ModelInfo(
         family=found.config.get("model_type"),
         dtype=found.sizing.dtype,
@@ -75,7 +68,7 @@ async def load(
         device="gpu" if gpu else "cpu",
         device_name=gpu.adapter.name if gpu else "NumPy",
         memory_bytes=found.sizing.nbytes,
-        notices=tuple(notices),
+        notices=tuple(_notices(found, language, backend, device)),
     )
     return Model(decoder, language, info)
 
@@ -90,7 +83,7 @@ async def estimate(
     *,
     kv_dtype: str = "auto",
 ) -> Estimate:
-    """What `load` would choose, fetch and take up. It reads no weight, and refuses what `load` would."""
+    """What `load` would choose, fetch and take up. It reads no weight, and refuses what cannot fit."""
     wishes = Wishes(dtype, kv_dtype, context, device)
     opened = open_source(source, revision, token)
     if gpu := None if device == "cpu" else await host.open_gpu():
@@ -125,6 +118,19 @@ async def install(found: Survey, decoder: Decoder, report: Callable[[Progress], 
         report(Progress("compile"))
 
     await together(load_weights(), decoder.compile())
+
+
+def _notices(found: Survey, language: Language, backend: Backend, device: str) -> Iterator[str]:
+    if found.folder.notice:
+        yield found.folder.notice
+    if device == "auto" and isinstance(backend, NumPyBackend):
+        yield "WebGPU is not available here, so the model runs on the CPU with NumPy, much more slowly."
+    if backend.tuning.submit:
+        yield "This GPU gave wrong answers at full speed, so it is driven slowly. `doctor` tests it again."
+    if unknown := unknown_settings(found.config):
+        yield f"These settings in config.json mean nothing to this family: {', '.join(unknown):.300}."
+    if language.ignored:
+        yield f"Not implemented, though generation_config.json sets them: {', '.join(language.ignored)}."
 
 
 async def _reload(found: Survey, decoder: Decoder) -> None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Unpack
 
+from jird import host
 from jird.errors import ContextError, RequestError
 from jird.graph import Array
 from jird.tasks.decoder import Decoder
@@ -58,6 +59,12 @@ class Model:
             raise ContextError(
                 f"{len(ids):,} tokens do not fit in a context of {self.info.context:,}. "
                 "Give fewer, or load the model with a longer context."
+            )
+        # On their way to JavaScript the logits are copied twice.
+        nbytes, limit = 4 * len(ids) * self._decoder.network.vocabulary, host.memory_limit(on_gpu=False)
+        if limit and 3 * nbytes > limit:
+            raise RequestError(
+                f"The logits would take {nbytes / 1e9:.1f} GB, which is too much. Give fewer tokens."
             )
         return await self._decoder.surviving(lambda: self._decoder.logits(ids))
 

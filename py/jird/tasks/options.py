@@ -41,6 +41,14 @@ RANGES: dict[str, tuple[float, float, bool]] = {
     "frequency_penalty": (-1000, 1000, False),
     "seed": (-math.inf, math.inf, True),
 }
+# Each with the value at which it is off.
+NOT_IMPLEMENTED = dict.fromkeys(["num_beams", "typical_p", "guidance_scale"], 1) | dict.fromkeys(
+    ["no_repeat_ngram_size", "min_length", "min_new_tokens", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"],
+    0,
+)
+NOT_IMPLEMENTED |= dict.fromkeys(
+    ["suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"], 0
+)
 COLDEST = 1e-5  # a lower temperature is greedy
 
 
@@ -69,6 +77,11 @@ def model_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
     return defaults
 
 
+def ignored_settings(generation_config: Mapping[str, Any]) -> list[str]:
+    """Those that would change what transformers generates, and that Jird does not implement."""
+    return [key for key, off in NOT_IMPLEMENTED.items() if generation_config.get(key) not in (None, [], off)]
+
+
 def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
     if unknown := sorted(options.keys() - Options.__annotations__):
         raise RequestError(
@@ -76,7 +89,7 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
         )
     given = {**defaults, **{key: value for key, value in options.items() if value is not None}}
     for key in ("schema", "tools"):
-        if key in given:
+        if given.get(key, []) != []:
             raise UnsupportedError(f"This release of Jird does not implement the {key} option.")
     values = {key: _number(key, given[key]) for key in RANGES if key in given}
     max_tokens = values.pop("max_tokens", None)

@@ -46,6 +46,8 @@ async def survey(source: Source, wishes: Wishes, on_gpu: bool, refresh: bool) ->
     config = Config(checkpoint.config)
     family = find_family(config)
     tensors = await checkpoint.tensors()
+    if config.get("tie_word_embeddings") is True and await checkpoint.has_own_head(tensors):
+        config.values["tie_word_embeddings"] = False  # as transformers decides
     sizing = size(family, config, tensors, on_gpu, wishes.dtype, wishes.kv_dtype, wishes.context)
     plan = pieces.plan(sizing.weights, tensors, pieces.PIECE_BYTES)
     # What was kept is taken on trust only while it is all that is needed.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jird.errors import CheckpointError, SourceError, UnsupportedError
-from jird.host import Folder
+from jird.host import Folder, to_bytes
 from jird.weights.config import Config
 from jird.weights.gguf import Gguf
 from jird.weights.gptq import Gptq
@@ -65,6 +65,15 @@ class Checkpoint:
                 "Add its quantization_config."
             )
         return tensors
+
+    async def has_own_head(self, tensors: dict[str, Stored]) -> bool:
+        """Whether lm_head differs from the embedding. Training moves every row, so the first tell."""
+        head, table = tensors.get("lm_head.weight"), tensors.get("model.embed_tokens.weight")
+        if not (head and table):
+            return False
+        starts = (self.folder.read_range(t.file, t.start, min(t.start + 4096, t.stop)) for t in (head, table))
+        first, second = [to_bytes(await start or b"") for start in starts]
+        return first != second
 
     async def _safetensors(self) -> dict[str, Stored]:
         file = self.file or "model.safetensors"
