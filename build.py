@@ -105,7 +105,8 @@ def test(arguments: list[str]) -> None:
     npm("run", "--silent", "lint")
     run(PYTHON, "-m", "mypy")
     npm("run", "--silent", "types")
-    run(PYTHON, "-m", "pytest", *arguments)
+    # Much of the time goes to starting Python and compiling shaders, on one core each.
+    run(PYTHON, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", *arguments)
 
 
 def jird(arguments: list[str]) -> None:
