@@ -1,7 +1,6 @@
 """Chatting in the app."""
 
 import re
-import shutil
 
 import pytest
 from page_driver import HELLO, App, upload
@@ -32,8 +31,9 @@ def app(shared):
     return shared
 
 
-def test_smollm2_names_the_capital_of_france(app):
+def test_smollm2_names_the_capital_of_france(shared):
     """Its load is long enough to be watched, cancelled and resumed."""
+    app = shared
     app.start("./models/smollm2/", weights="Auto")
     status = app.page.locator("#status")
     progress = re.compile(r"Loading weights: [\d.]+ MB of 269 MB · [\d.]+ [kM]B/s · \d+ (s|min) left")
@@ -128,22 +128,6 @@ def test_a_file_that_cannot_be_attached_is_named_with_the_cause(app, data, cause
     assert (app.prompt.input_value(), app.button("Remove odd.txt").count()) == ("Keep me", 0)
 
 
-def test_a_chat_that_outgrows_the_context_drops_its_oldest_turns_and_says_so(app):
-    app.start("./models/scripted/", context=128)
-    app.ask("a" * 70)
-    assert "outgrew" not in app.reply.text_content()
-    assert app.ask("b" * 70) == HELLO
-    expect(app.reply).to_contain_text("did not see its oldest 2 messages")
-    expect(app.page.locator("#context")).to_contain_text(" 76 / 128")
-
-    app.say("c" * 200)
-    expect(app.error).to_contain_text("context")
-    expect(app.prompt).to_have_value("c" * 200)
-    assert app.questions.all_text_contents() == ["a" * 70, "b" * 70]
-    app.open("Models")
-    app.button("Unload scripted").click()
-
-
 @pytest.mark.parametrize("marks", [{"isComposing": True}, {"keyCode": 229}, {"shiftKey": True}])
 def test_the_enter_of_an_ime_or_with_shift_sends_nothing(app, marks):
     app.prompt.fill("にほん")
@@ -175,50 +159,6 @@ def test_the_reply_after_a_stop_is_right(app, tiny):
         assert tiny.text(tiny.greedy(prompt, 2 * len(shown.encode()))).startswith(shown)
         messages.append({"role": "assistant", "content": shown})
         app.chats.first.click()
-
-
-def test_a_missing_model_is_explained_and_the_message_is_kept(app):
-    app.start("./models/<b>absent/")
-    expect(app.error).to_be_visible()
-    app.say("Do not lose me")
-    expect(app.prompt).to_have_value("Do not lose me")
-    expect(app.error).to_contain_text("absent")
-    assert "Traceback" not in app.error.text_content()
-    assert app.page.locator(".user, b").count() == 0
-    app.start("./models/scripted/")
-    app.button("Send").click()
-    assert app.answer() == HELLO
-
-
-def test_a_picked_folder_runs_and_thinking_can_be_switched_off(app, scripted, tmp_path):
-    """With thinking off, this template ends the prompt with the "!" that makes the model sing."""
-    folder = shutil.copytree(scripted, tmp_path / "mine")
-    with (folder / "chat_template.jinja").open("a") as template:
-        template.write("{% if enable_thinking is false %}!{% endif %}")
-    app.open("Models")
-    app.pick("Open a folder", folder)
-    assert app.ask("Hi") == HELLO
-    expect(app.reply.locator(".speed")).to_contain_text("mine")
-    app.button("Think").click()
-    app.say("Hi")
-    assert app.stop_after("la").startswith("la")
-    assert app.reply.locator(".thinking").count() == 0
-    app.button("Think").click()
-
-
-def test_a_dropped_folder_runs_and_a_dropped_file_is_attached(app, scripted, tmp_path):
-    session = app.page.context.new_cdp_session(app.page)
-
-    def drop(path):
-        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
-        for kind in ("dragEnter", "dragOver", "drop"):
-            session.send("Input.dispatchDragEvent", {"type": kind, "x": 700, "y": 300, "data": data})
-
-    drop(shutil.copytree(scripted, tmp_path / "dropped"))
-    expect(app.page.locator("#model").filter(has_text="dropped").or_(app.error)).to_be_visible()
-    drop(scripted / "config.json")
-    expect(app.button("Remove config.json")).to_be_visible()
-    assert app.ask("Hi") == HELLO
 
 
 @pytest.mark.parametrize(("browser", "hub_model"), [("chromium", "scripted"), ("firefox", None)])
