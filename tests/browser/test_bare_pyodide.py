@@ -112,7 +112,9 @@ def test_2000_tokens_leave_nothing_behind_and_cost_few_calls(python):
     submits = grown["GPUCommandEncoder.beginComputePass"]
     assert grown["GPUBuffer.mapAsync"] == submits <= 2000
     calls = sum(count for key, count in grown.items() if key.startswith("GPU") and "PassEncoder" not in key)
-    assert calls <= (4 + 7) * submits + 20 * 4
+    assert calls <= (4 + 7) * submits + 20 * (4 + 6), (
+        "a request adds four writes, and six calls on error scopes"
+    )
 
 
 def test_loading_a_b_a_leaves_nothing_behind(python):

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from subprocess import PIPE
 
 import pytest
@@ -54,7 +55,10 @@ def test_the_system_message_opens_the_prompt(scripted):
 @pytest.mark.parametrize("device", ["gpu", "cpu"])
 def test_ctrl_c_stops_the_reply_and_the_chat_goes_on(scripted, device):
     command = [*CHAT, scripted, "--device", device, "--max-tokens", "2000"]
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], PIPE)
+    # Tests that run as a background job ignore Ctrl-C, and would pass that on.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, **pipes, bufsize=0, preexec_fn=listen) as process:
         process.stdin.write(b"Sing!\n")
         assert process.stdout.read(1) == b"l"
         process.send_signal(signal.SIGINT)

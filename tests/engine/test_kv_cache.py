@@ -21,7 +21,8 @@ async def test_q8_halves_the_cache_and_keeps_the_distribution(tmp_path, device):
         assert 0 < (want.softmax(-1) * (want.log_softmax(-1) - got.log_softmax(-1))).sum(-1).mean() < 0.005
 
     halves = 1024 * 2 * 256 * 2  # context, keys and values, their width, bytes
-    plain = await jird.estimate(tmp_path, dtype="f16", device=device)
+    plain, small = [await jird.estimate(tmp_path, "f16", device=device, kv_dtype=kv) for kv in ("auto", "q8")]
+    assert small.memory_bytes == model.info.memory_bytes
     assert plain.memory_bytes - model.info.memory_bytes == halves * 15 // 32
 
 

@@ -22,9 +22,7 @@ def estimate(source, **options):
     return asyncio.run(jird.estimate(source, **options))
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"dtype": "q4", "context": 100}, {"device": "cpu"}, {"kv_dtype": "q8"}]
-)
+@pytest.mark.parametrize("options", [{}, {"dtype": "q4", "context": 100}, {"device": "cpu"}])
 def test_an_estimate_is_what_a_load_then_does(server, options):
     expected = estimate(server.url, **options)
     assert server.weights_asked() == []
