@@ -17,9 +17,9 @@ def chat(*arguments, **options):
     return subprocess.run([*CHAT, *arguments], capture_output=True, text=True, timeout=300, **options)
 
 
-def test_smollm2_names_the_capital_of_france(smollm2):
+def test_smollm2_names_the_capital_of_france():
     options = ["--max-tokens", "8", "--temperature", "0", "--dtype", "q8", "--context", "128"]
-    result = chat(smollm2, "-p", "What is the capital of France?", *options)
+    result = chat("HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "What is the capital of France?", *options)
     assert (result.returncode, result.stdout) == (0, "The capital of France is Paris.\n")
 
 

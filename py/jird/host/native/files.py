@@ -100,6 +100,9 @@ class _Snapshot(Origin):
         try:
             await asyncio.to_thread(hf_hub_download, self.label, path, revision=revision, token=self.token)
         except errors.LocalEntryNotFoundError as error:
+            cause = error.__cause__
+            if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404:
+                return  # a mirror, which does not say why as the Hub does
             raise SourceError(
                 f"Could not get {name} of {self.label} from the Hugging Face Hub, and it is not cached. "
                 "Check the name and the connection."
