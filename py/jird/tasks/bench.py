@@ -77,12 +77,11 @@ class _Timer:
 
     async def figures(self) -> dict[str, Any]:
         room = self.model.info.context
-        for prompt in 24, 16:  # some drivers compile each program when it first runs
-            await self.seconds(prompt, 2, cached=False)
-        token_seconds = await self.seconds(16, 2, cached=True) / 2
+        for shorter in self.model._decoder.chunks[:-1]:  # some drivers compile a program when it first runs
+            await self.seconds(shorter + 1, 2, cached=False)
+        token_seconds = await self.seconds(1, 2, cached=False) / 2
         tokens = int(np.clip(PATIENCE / token_seconds, 4, min(128, room // 2)))
-        # Even a device with no speed to spare prefills a few times faster than it decodes.
-        prompt = min(512 if token_seconds < 0.1 else 32, room // 2 - 1)
+        prompt = min(512 if token_seconds < 0.1 else 16, room // 2 - 1)
         first_token = await self.median(prompt, 1, cached=False)
         contexts = sorted({16, prompt})
         if room >= 4096 and first_token / prompt * 4000 < 2 * PATIENCE:
