@@ -2,6 +2,9 @@
 
 stored-v1.zip is a cache as OPFS holds it. Never write it again: a change that fails here would make every
 user download every model once more. For a new format, keep reading this one, and add another archive.
+
+Its pieces are empty, since the repository holds no weights. They are filled, by name, from a fresh model of
+the same shape. tests/formats/test_layout.py pins the bytes within a piece.
 """
 
 import asyncio
@@ -12,38 +15,50 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from memory_store import cached
 
 import jird
+from checkpoints import save_tiny
 from jird.host.storage import DIGEST_BYTES
 from jird.tasks.survey import Wishes, survey
 from jird.weights.sources import open_source
+from servers import Server
+
+DTYPES = ["f32", "f16", "q8", "q4"]
+SHAPE = {"hidden_size": 36, "intermediate_size": 40, "num_hidden_layers": 1}
+
+
+async def run(source, dtype, expected):
+    model = await jird.load(source, dtype, device="cpu")
+    return model.tokenizer.encode(expected["text"]), await model.logits(expected["ids"])
 
 
 @pytest.fixture
-def expected(store):
+def expected(store, tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name("stored-v1.zip")) as archive:
-        for name in archive.namelist():
-            if name.startswith("jird-models-v1/"):
-                data = archive.read(name)
-                store.data[tuple(name.split("/")[1:])] = data[:DIGEST_BYTES], data[DIGEST_BYTES:]
-        return json.loads(archive.read("expected.json"))
+        files = {name: archive.read(name) for name in archive.namelist()}
+    expected = json.loads(files.pop("expected.json"))
+    save_tiny(tmp_path, dtype=torch.bfloat16, **SHAPE)
+    with Server(tmp_path) as server:
+        logits = {dtype: asyncio.run(run(server.url, dtype, expected))[1] for dtype in DTYPES}
+    fresh = {record: value for (_, record), value in store.data.items()}
+    store.data.clear()
+    for name, data in files.items():
+        _, group, record = name.split("/")
+        store.data[group, record] = (data[:DIGEST_BYTES], data[DIGEST_BYTES:]) if data else fresh[record]
+    return expected | {"logits": logits}
 
 
 def test_its_models_are_listed(expected):
     assert [vars(model) for model in cached()] == expected["listed"]
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f16", "q8", "q4"])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_its_models_load(expected, browser_hub, dtype):
-    async def run():
-        model = await jird.load("jird/stored", dtype, device="cpu")
-        ids = model.tokenizer.encode(expected["text"])
-        return ids, (await model.logits(ids))[-1]
-
-    ids, logits = asyncio.run(run())
+    ids, logits = asyncio.run(run("jird/stored", dtype, expected))
     assert (ids, browser_hub.requests) == (expected["ids"], [])
-    np.testing.assert_allclose(logits, expected["logits"][dtype], atol=1e-3)
+    np.testing.assert_array_equal(logits, expected["logits"][dtype])
 
 
 @pytest.mark.parametrize(("dtype", "digest"), [("q8", "ba0f89a9c8953ae9"), ("q4", "a1d05b152227b445")])
