@@ -17,7 +17,6 @@ class Tuning:
     unorm: bool = True  # codes become floats by unpack4x8unorm, rather than by setting mantissa bits
 
     # The matvec
-    threads: int = 64  # in a workgroup
     team: int = 128  # the most threads that share a row, in a norm too; with 1, attention has no teams either
     stacks: int = 2  # the most sets of four rows that a team takes
     busy_threads: int = 16384  # about as many as keep the device busy

@@ -88,9 +88,8 @@ class Gpu(ABC):
                 raise
             except Exception as error:
                 await self.check()
-                self.lost = (
-                    True  # a sound device does not refuse to map, and may be slow to say that it is gone
-                )
+                # A sound device does not refuse to map, and may be slow to say that it is gone.
+                self.lost = True
                 raise DeviceError(f"Reading from the GPU failed ({error}). Load the model again.") from error
             idle.append(staging)
             return convert(data)

@@ -58,7 +58,7 @@ def _matvec_shape(builder: Builder, shard: Shard, tokens: int) -> tuple[tuple[in
     stacks = tuning.stacks if tokens == 1 else 1
     while stacks > 1 and shard.rows * team < 4 * stacks * tuning.busy_threads:
         stacks //= 2
-    threads = max(tuning.threads, team)
+    threads = max(THREADS, team)
     grid = ceil(tokens, tile), ceil(shard.rows, 4 * stacks * threads // team)
     reach = min(tuning.subgroup, team)
     return grid, {"threads": threads, "team": team, "tile": tile, "stacks": stacks, "reach": reach}
