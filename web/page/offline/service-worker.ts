@@ -2,7 +2,7 @@
 
 declare const self: ServiceWorkerGlobalScope;
 /** `jird site` puts this ahead of the script: `files` has each path's hash, as `integrity` wants it. */
-declare const RELEASE: { id: string; files: Record<string, string>; wheels: string[] };
+declare const RELEASE: { id: string; files: Record<string, string>; wheels: string[]; extras: string[] };
 
 const { scope } = self.registration;
 /** Sites on one origin share their caches, as all of an account's GitHub Pages do. */
@@ -13,6 +13,8 @@ const CATALOGUE = "models.json";
 const CATALOGUE_PATIENCE = 3000; // milliseconds
 /** It holds this script's hash, so this script cannot hold its hash. Python needs only its list of wheels. */
 const MANIFEST = "jird-site.json";
+/** What only some features need. */
+const EXTRAS = "extras/";
 
 const key = (path: string) => `${scope}${path}?${encodeURIComponent(RELEASE.files[path] ?? "")}`;
 
@@ -22,13 +24,20 @@ async function obtain(path: string): Promise<Response> {
   return kept ?? fetch(scope + path, { cache: "no-cache", integrity: RELEASE.files[path] });
 }
 
+/** An extra is kept from its first use on. A full disk is no reason to withhold it. */
+async function obtainExtra(path: string): Promise<Response> {
+  const [response, cache] = await Promise.all([obtain(path), caches.open(CACHE)]);
+  if (!(await cache.match(key(path)))) await cache.put(key(path), response.clone()).catch(() => {});
+  return response;
+}
+
 /** If this fails, the browser keeps the release it has, and tries again at the next visit. */
 async function install(): Promise<void> {
   const cache = await caches.open(CACHE);
   const keep = async (path: string) => {
-    const response = await obtain(path);
+    const response = await (path.startsWith(EXTRAS) ? caches.match(key(path)) : obtain(path));
     // Some hosts redirect index.html, and a browser will not navigate to a response that remembers that.
-    await cache.put(key(path), new Response(response.body, response));
+    if (response) await cache.put(key(path), new Response(response.body, response));
   };
   await Promise.all(Object.keys(RELEASE.files).map(keep));
   await catalogue();
@@ -64,9 +73,10 @@ self.addEventListener("fetch", (event) => {
   const { url, method } = event.request;
   if (method !== "GET" || !url.startsWith(scope)) return;
   const path = url.slice(scope.length).replace(/[?#].*/, "") || "index.html";
+  const { files, wheels, extras } = RELEASE;
   if (path === CATALOGUE) event.respondWith(catalogue());
-  else if (path === MANIFEST) event.respondWith(Response.json({ wheels: RELEASE.wheels }));
-  else if (Object.hasOwn(RELEASE.files, path)) event.respondWith(obtain(path));
+  else if (path === MANIFEST) event.respondWith(Response.json({ wheels, extras }));
+  else if (Object.hasOwn(files, path)) event.respondWith((path.startsWith(EXTRAS) ? obtainExtra : obtain)(path));
 });
 
 export {};
