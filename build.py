@@ -71,11 +71,12 @@ def install_python_packages(*groups: str) -> None:
 
 
 def install_system_packages() -> None:
-    """Get the browsers that the tests drive and, on Linux, a Vulkan driver that needs no GPU."""
+    """Get the tests' browsers and recordings and, on Linux, a Vulkan driver that needs no GPU."""
     present = {
         "chromium": shutil.which("chromium"),
         "firefox-esr": shutil.which("firefox-esr") or shutil.which("firefox"),
         "webkit2gtk-driver": shutil.which("WebKitWebDriver"),
+        "pocketsphinx-testdata": Path("/usr/share/pocketsphinx/test/data/librivox").exists(),
         "xvfb": shutil.which("Xvfb"),
         "mesa-vulkan-drivers": sys.platform != "linux" or any(Path("/usr/share/vulkan").glob("icd.d/lvp_*")),
     }

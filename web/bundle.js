@@ -18,7 +18,10 @@ const common = {
   logLevel: "warning",
 };
 
-const [page] = await Promise.all([
+/** @param {string} folder */
+const filesIn = (folder) => readdirSync(join(web, folder)).map((name) => `${folder}/${name}`);
+
+const [page, extras] = await Promise.all([
   build({
     ...common,
     entryPoints: { page: "page/main.tsx", style: "page/styles/index.css" },
@@ -36,11 +39,16 @@ const [page] = await Promise.all([
       },
     ],
   }),
+  // Each is fetched at its first use, by `jird.host.load_script`.
   build({
     ...common,
-    entryPoints: { jird: "client.ts", "jird.d": "jird.d.ts", worker: "worker.ts" },
-    loader: { ".d.ts": "copy" },
+    entryPoints: ["extras/*.ts"],
+    outdir: join(outdir, "extras"),
+    external: ["module", "url"], // xgrammar asks for these only under Node.
+    minify: true,
+    metafile: true,
   }),
+  build({ ...common, entryPoints: { jird: "client.ts", worker: "worker.ts" } }),
   build({
     ...common,
     entryPoints: ["page/offline/service-worker.ts"],
@@ -50,8 +58,13 @@ const [page] = await Promise.all([
 ]);
 cpSync(join(web, "page/static"), outdir, { recursive: true });
 
+// The declarations are served as one file.
+const declarations = ["jird.d.ts", ...filesIn("types")].map((path) => readFileSync(join(web, path), "utf8"));
+const links = /^(import type|export) (\*|\{[^}]*\}) from .*\n+/gm;
+writeFileSync(join(outdir, "jird.d.ts"), declarations.join("\n").replace(links, ""));
+
 // Minifying takes out the notices that the libraries' licences ask to be passed on.
-const packages = Object.keys(page.metafile.inputs).flatMap(
+const packages = Object.keys({ ...page.metafile.inputs, ...extras.metafile.inputs }).flatMap(
   (path) => path.match(/.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
 );
 const notices = [...new Set(packages)].sort().flatMap((folder) =>

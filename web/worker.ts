@@ -1,7 +1,7 @@
 // Starts Python, installs the site's wheels, and passes messages between jird.js and jird.bridge.
 
 import type { PyodideInterface } from "pyodide";
-import type { PyBuffer } from "pyodide/ffi";
+import type { PyProxy } from "pyodide/ffi";
 import { replay } from "../py/jird/host/replay.js";
 import type { PageMessage, WorkerMessage } from "./protocol.ts";
 
@@ -30,18 +30,18 @@ async function startPyodide(): Promise<PyodideInterface> {
     return instance;
   };
   const { loadPyodide }: typeof import("pyodide") = await import(site("pyodide/pyodide.mjs"));
-  return loadPyodide({ indexURL: site("pyodide/") });
+  return loadPyodide({ indexURL: site("pyodide/"), env: { JIRD_SITE: site("./") } });
 }
 
 /** Gives the function that takes requests. */
-async function start(): Promise<(request: string, files?: File[]) => void> {
+async function start(): Promise<(request: string, attachments: unknown[]) => void> {
   const [pyodide, wheels] = await Promise.all([startPyodide(), downloadWheels()]);
   pyodide.FS.mkdir("/wheels");
   for (const { path, bytes } of wheels) {
     if (path.startsWith("wheels/micropip-")) pyodide.unpackArchive(bytes, "wheel");
     else pyodide.FS.writeFile(`/${path}`, bytes, { canOwn: true });
   }
-  pyodide.registerJsModule("_jird_replay", { replay });
+  pyodide.registerJsModule("_jird_replay", { replay, importScript: (address: string) => import(address) });
   const connect = await pyodide.runPythonAsync(`
     import pathlib, shutil, micropip
     await micropip.install([f"emfs:{wheel}" for wheel in pathlib.Path("/wheels").iterdir()], deps=False)
@@ -50,10 +50,11 @@ async function start(): Promise<(request: string, files?: File[]) => void> {
     from jird.bridge import Bridge
     lambda send: Bridge(send).receive
   `);
-  // Pyodide frees the proxy of an argument when the call returns, so the bytes are copied out.
-  const receive = connect((json: string, data?: PyBuffer) => {
-    const bytes: Uint8Array | undefined = data?.toJs();
-    self.postMessage({ json, bytes } satisfies WorkerMessage, { transfer: bytes ? [bytes.buffer] : [] });
+  // Pyodide frees the proxy of an argument when the call returns, so arrays are copied out.
+  const receive = connect((json: string, attached: PyProxy) => {
+    const attachments: unknown[] = attached.toJs();
+    const copies = attachments.filter(ArrayBuffer.isView).map(({ buffer }) => buffer);
+    self.postMessage({ json, attachments } satisfies WorkerMessage, { transfer: [...new Set(copies)] });
   });
   connect.destroy();
   return receive;
@@ -94,9 +95,8 @@ start()
         });
         return;
       }
-      const withPath = ([value, file]: [string, File]) =>
-        Object.defineProperty(file, "webkitRelativePath", { value });
-      receive(message.json, message.files?.map(withPath));
+      for (const [file, value] of message.paths) Object.defineProperty(file, "webkitRelativePath", { value });
+      receive(message.json, message.attachments);
     };
     started = true;
     self.onmessage = ({ data }) => deliver(data);

@@ -1,9 +1,7 @@
-"""The Python side of jird.js: requests come in as JSON, and each is answered by messages with its id.
+"""The Python side of jird.js, which calls Python's functions and methods by name. See web/protocol.ts.
 
-A request is `{id, method, model, input, options}`, where `model` is a number that the caller chose
-when loading. Any number of `{id, event}` messages answer it, and then one `{id, result}` or
-`{id, error: {name, message}}`. Two methods get no answer: `abort` cancels the request with that id,
-and `close` frees the model.
+Values travel as JSON. What JSON cannot hold stands in it as `{"\\0": [kind, ...]}`: arrays, bytes and the
+browser's own objects go beside the text as attachments, and any other object stays here behind a handle.
 """
 
 import asyncio
@@ -11,9 +9,13 @@ import dataclasses
 import inspect
 import json
 import logging
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
+from importlib import import_module
+from itertools import count
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,39 +23,48 @@ import numpy as np
 import jird
 from jird.errors import JirdError, RequestError
 
+MARK = "\0"
+
 
 class Bridge:
-    def __init__(self, send: Callable[[str, bytes | None], None]) -> None:
-        """`send` takes a message as JSON and, if its result is an array, the array's float32 bytes."""
+    def __init__(self, send: Callable[[str, list[object]], None]) -> None:
+        """`send` takes a message as JSON, and its attachments."""
         self._send = send
-        self._models: dict[int, jird.Model] = {}
+        self._objects: dict[int, Any] = {}
+        self._handles = count(1)
         self._tasks: dict[int, asyncio.Task[None]] = {}
 
-    def receive(self, text: str, files: object = None) -> None:
-        """`files` are those that a user picked, which JSON cannot carry. They stand for the input."""
+    def receive(self, text: str, attachments: Sequence[Any] = ()) -> None:
         request = json.loads(text)
-        if files is not None:
-            request["input"] = files
-        if request["method"] == "abort":
-            if task := self._tasks.get(request["id"]):
-                task.cancel()
-        elif request["method"] == "close":
-            if model := self._models.pop(request["model"], None):
-                model.close()
-        else:
-            task = self._tasks[request["id"]] = asyncio.ensure_future(self._answer(request))
-            task.add_done_callback(lambda _: self._tasks.pop(request["id"]))
+        match request:
+            case {"abort": number}:
+                if task := self._tasks.get(number):
+                    task.cancel()
+            case {"close": handle}:
+                getattr(self._objects.pop(handle, None), "close", lambda: None)()
+            case {"id": number}:
+                task = self._tasks[number] = asyncio.ensure_future(self._answer(request, attachments))
+                task.add_done_callback(lambda _: self._tasks.pop(number))
 
-    async def _answer(self, request: dict[str, Any]) -> None:
-        def post(data: bytes | None = None, **message: object) -> None:
-            self._send(json.dumps({"id": request["id"], **message}, default=_camel_case_fields), data)
+    async def _answer(self, request: dict[str, Any], attachments: Sequence[Any]) -> None:
+        def post(**message: object) -> None:
+            attached: list[object] = []
+            self._send(json.dumps(self._pack({"id": request["id"], **message}, attached)), attached)
 
         try:
-            result = await self._call(request, lambda event: post(event=event))
-            if isinstance(result, np.ndarray):
-                post(result.astype(np.float32, copy=False).tobytes(), result=result.shape)
-            else:
-                post(result=result)
+            function = self._find(request["method"], request.get("target"))
+            arguments, given = self._unpack([request["arguments"], request["options"]], attachments)
+            for name in request["listeners"]:
+                given[name] = lambda value, name=name: post(listener=name, event=value)
+            options = {_snake_case(name): value for name, value in given.items()}
+            _check_options(function, len(arguments), options)
+            result = function(*arguments, **options)
+            if inspect.isasyncgen(result):
+                async with aclosing(result) as events:
+                    async for event in events:
+                        post(event=event)
+                result = None
+            post(result=await result if inspect.isawaitable(result) else result)
         except JirdError as error:
             post(error={"name": type(error).__name__, "message": str(error)})
         except Exception as error:
@@ -61,68 +72,71 @@ class Bridge:
             message = f"Jird failed unexpectedly ({type(error).__name__}: {error}). The console has details."
             post(error={"name": JirdError.__name__, "message": message})
 
-    async def _call(self, request: dict[str, Any], emit: Callable[[object], None]) -> object:
-        method = request["method"]
-        given: Any = request.get("input")  # The model checks it.
-        options = {_snake_case(name): value for name, value in request["options"].items()}
-        match method:
-            case "start":
-                return None
-            case "load":
-                _check_options(jird.load, options)
-                model = self._models[request["model"]] = await jird.load(given, on_progress=emit, **options)
-                return model.info
-            case "estimate":
-                _check_options(jird.estimate, options)
-                return await jird.estimate(given, **options)
-            case "cachedModels":
-                return await jird.cached_models()
-            case "deleteCached":
-                await jird.delete_cached(given)
-                return None
-            case "doctor":
-                return await jird.doctor()
-            case "bench":
-                _check_options(jird.bench, options, passed_to=jird.load)
-                return await jird.bench(given, on_progress=emit, **options)
-        if request.get("model") not in self._models:
+    def _find(self, method: str, target: int | None) -> Any:
+        """A method of a handle's object, `name` in jird, or `module:name`. A field is read by calling it."""
+        module, _, path = method.rpartition(":")
+        owner = self._object(target) if target else import_module(f"jird.{module}") if module else jird
+        found = attrgetter(path)(owner)
+        return found if callable(found) else lambda: found
+
+    def _object(self, handle: int) -> Any:
+        if handle not in self._objects:
             raise RequestError("This model is closed. Load it again.")
-        model = self._models[request["model"]]
-        match method:
-            case "chat":
-                return await model.chat(given, **options)
-            case "complete":
-                return await model.complete(given, **options)
-            case "events":
-                async with aclosing(model.events(given, **options)) as events:
-                    async for event in events:
-                        emit(event)
-                return None
-            case "logits":
-                _check_options(model.logits, options)
-                return await model.logits(given)
-            case "encode":
-                _check_options(model.tokenizer.encode, options)
-                return model.tokenizer.encode(given, **options)
-            case "decode":
-                _check_options(model.tokenizer.decode, options)
-                return model.tokenizer.decode(given, **options)
-        raise RequestError(f"Jird has no method {method!r}. Serve jird.js and its wheels from one build.")
+        return self._objects[handle]
+
+    def _unpack(self, value: Any, attachments: Sequence[Any]) -> Any:
+        match value:
+            case {"\0": ["array", int(index)]}:
+                return np.asarray(attachments[index].to_py())
+            case {"\0": ["bytes", int(index)]}:
+                return attachments[index].to_bytes()
+            case {"\0": ["object", int(index)]}:
+                return attachments[index]
+            case {"\0": ["handle", int(handle)]}:
+                return self._object(handle)
+            case dict():
+                return {key: self._unpack(item, attachments) for key, item in value.items()}
+            case list():
+                return [self._unpack(item, attachments) for item in value]
+        return value
+
+    def _pack(self, value: Any, attached: list[object]) -> object:
+        """Only the fields of dataclasses are renamed. The keys of a dict are data."""
+        match value:
+            case float() if not math.isfinite(value):
+                return {MARK: ["number", json.dumps(value)]}
+            case None | str() | int() | float():
+                return value
+            case np.generic():
+                return self._pack(value.item(), attached)
+            case list() | tuple():
+                return [self._pack(item, attached) for item in value]
+            case np.ndarray():
+                wide = {"f": np.float32, "b": np.uint8}.get(value.dtype.kind, value.dtype)
+                attached.append(np.ascontiguousarray(value, np.int32 if wide == np.int64 else wide).ravel())
+                return {MARK: ["array", len(attached) - 1, value.shape]}
+            case _ if isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "js_id"):
+                attached.append(value)
+                return {MARK: ["object", len(attached) - 1]}
+            case Mapping():
+                return {key: self._pack(item, attached) for key, item in value.items()}
+            case _ if dataclasses.is_dataclass(value):
+                names = [field.name for field in dataclasses.fields(value)]
+                return {_camel_case(name): self._pack(getattr(value, name), attached) for name in names}
+        self._objects[handle := next(self._handles)] = value
+        return {MARK: ["handle", handle, self._pack(getattr(value, "info", None), attached)]}
 
 
-def _check_options(
-    function: Callable[..., object], options: dict[str, Any], passed_to: Callable[..., object] | None = None
-) -> None:
-    known = [
-        name
-        for each in (function, passed_to)
-        if each
-        for name in list(inspect.signature(each).parameters)[1:]
-    ]
-    if unknown := options.keys() - known:
-        raise RequestError(
-            f"{function.__name__} has no option {', '.join(map(_camel_case, sorted(unknown)))}."
-        )
+def _check_options(function: Callable[..., object], arguments: int, options: Mapping[str, Any]) -> None:
+    """A function that takes any keyword checks them itself."""
+    known = list(inspect.signature(function).parameters.values())[arguments:]
+    if function is jird.bench:  # it passes the rest on
+        known += list(inspect.signature(jird.load).parameters.values())[1:]
+    elif any(parameter.kind is parameter.VAR_KEYWORD for parameter in known):
+        return
+    if unknown := options.keys() - {parameter.name for parameter in known}:
+        names = ", ".join(map(_camel_case, sorted(unknown)))
+        raise RequestError(f"{_camel_case(function.__name__)} has no option {names}.")
 
 
 def _camel_case(name: str) -> str:
@@ -133,8 +147,3 @@ def _snake_case(name: str) -> str:
     if name != _camel_case(name):
         raise RequestError(f"Options are in camelCase in JavaScript: write {_camel_case(name)}, not {name}.")
     return re.sub(r"[A-Z]", lambda match: "_" + match[0].lower(), name)
-
-
-def _camel_case_fields(value: Any) -> dict[str, object]:
-    """Only the fields of dataclasses are renamed. The keys of a dict are data, such as a tool's arguments."""
-    return {_camel_case(field.name): getattr(value, field.name) for field in dataclasses.fields(value)}

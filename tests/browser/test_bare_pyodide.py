@@ -53,7 +53,7 @@ async def census():
 
 @pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.full)])
 def page(request, visit, site_files):
-    wheels = [name for name in site_files if name.endswith(".whl")]
+    wheels = [name for name in site_files if name.startswith("wheels/")]
     with visit(request.param, path="blank.html") as page:
         page.evaluate(START, [wheels, (Path(__file__).parents[1] / "kernel_cases.py").read_text()])
         page.evaluate("(code) => pyodide.runPythonAsync(code)", PRELUDE)

@@ -49,7 +49,7 @@ def still_right(run, tiny):
 
 def test_loading_reports_bytes_and_the_device(run):
     info, progress = run("return [model.info, progress]")
-    assert info.keys() == {"family", "dtype", "context", "device", "deviceName", "memoryBytes", "notices"}
+    assert info.keys() >= {"family", "dtype", "context", "device", "deviceName", "memoryBytes", "notices"}
     assert (info["family"], info["dtype"], info["device"]) == ("qwen3", "f32", "gpu")
     weights = [step for step in progress if step["phase"] == "weights"]
     loaded = [step["loaded"] for step in weights]

@@ -42,7 +42,7 @@ def contents(folder):
 
 def test_the_site_has_the_page_the_library_and_python(files):
     assert {"index.html", "jird.js", "jird.d.ts", "worker.js", "pyodide/pyodide.asm.wasm"} <= files.keys()
-    projects = {name.removeprefix("wheels/").split("-")[0] for name in files if name.endswith(".whl")}
+    projects = {name.removeprefix("wheels/").split("-")[0] for name in files if name.startswith("wheels/")}
     assert projects == {"jird", "jinja2", "markupsafe", "micropip", "numpy"}
 
 
@@ -60,8 +60,9 @@ def test_the_same_source_gives_the_same_site(files):
 
 
 def test_a_first_visit_costs_at_most_15_mb(files):
-    """Every file counts, since the service worker keeps them all."""
-    assert sum(len(gzip.compress(data, 5)) for data in files.values()) <= 15e6
+    """The service worker keeps every file but the extras."""
+    kept = [data for name, data in files.items() if not name.startswith("extras/")]
+    assert sum(len(gzip.compress(data, 5)) for data in kept) <= 15e6
 
 
 def test_any_file_but_the_catalogue_makes_a_new_release(files):

@@ -43,6 +43,14 @@ WHEELS = (
     Pin("numpy", "2.6.0rc1", "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8"),
     Pin("jinja2", "3.1.6", "85ece4451f492d0c13c5dd7c13a64681a86afae63a5f347908daf103ce6d2f67"),
 )
+# The site serves these for `host.load_packages`. No visitor gets one before it is needed.
+EXTRA_WHEELS = (
+    Pin("pypdf", "7.4.2", "50c057d2928b337757944aff50d9da4f72666381f9f94f3684f490f1380bd3f7"),
+    Pin("mammoth", "1.13.1", "adfcdd5c9a47117f00738ad1bedeba4f6500c0088b02b06d41380a5c8c8b4a91"),
+    Pin("cobble", "0.1.4", "36c91b1655e599fd428e2b95fdd5f0da1ca2e9f1abb0bc871dec21a0e78a2b44"),
+    Pin("arro3-core", "0.9.1", "32a82f36b3ff5d5ceffd3a04665e09514ce115e1be56eb05ec8982daa99976d6"),
+    Pin("arro3-io", "0.9.1", "f6fd48752fbd0f89c566354f848dacd21aa15894268dc8b6780d207f07aece16"),
+)
 # It has no wheel for Pyodide, but runs without its C module: any platform's wheel has the rest.
 MARKUPSAFE = Pin(
     "markupsafe",
@@ -52,13 +60,17 @@ MARKUPSAFE = Pin(
 )
 
 
-def fetch() -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """Pyodide's files and the wheels, each by file name."""
+def fetch() -> dict[str, bytes]:
+    """Pyodide's files and the wheels, by their paths in the site."""
     with ThreadPoolExecutor() as pool:
         pyodide, markupsafe, *wheels = pool.map(download, [PYODIDE, MARKUPSAFE, *WHEELS])
-    return _unpack_pyodide(pyodide), dict(
-        [_without_c(markupsafe), *((w.name, w.read_bytes()) for w in wheels)]
-    )
+        extras = list(pool.map(download, EXTRA_WHEELS))
+    folders = {
+        "pyodide": _unpack_pyodide(pyodide),
+        "wheels": dict([_without_c(markupsafe), *((path.name, path.read_bytes()) for path in wheels)]),
+        "extras": {path.name: path.read_bytes() for path in extras},
+    }
+    return {f"{folder}/{name}": data for folder, files in folders.items() for name, data in files.items()}
 
 
 def download(pin: Pin) -> Path:

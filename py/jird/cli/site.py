@@ -30,20 +30,15 @@ def run(arguments: Namespace) -> None:
 
 def collect() -> dict[str, bytes]:
     """The files of the site, by their paths in it."""
-    pyodide, wheels = runtime.fetch()
-    files = {
-        **packing.page_files(),
-        **{f"pyodide/{name}": data for name, data in pyodide.items()},
-        **{f"wheels/{name}": data for name, data in [*wheels.items(), packing.jird_wheel()]},
-    }
-    return seal(files)
+    name, wheel = packing.jird_wheel()
+    return seal({**runtime.fetch(), **packing.page_files(), f"wheels/{name}": wheel})
 
 
 def seal(files: dict[str, bytes]) -> dict[str, bytes]:
     """Writes the hash of each file into the service worker's first line, which makes them one release.
 
-    A browser sees that the worker has changed, and installs all of these files or none. The catalogue is
-    left out, since the site's owner may edit it.
+    A browser sees that the worker has changed, and installs all of these files or none, but for the extras,
+    which it keeps once they are used. The catalogue is left out, since the site's owner may edit it.
     """
     hashes = {
         name: "sha256-" + base64.b64encode(hashlib.sha256(data).digest()).decode()
@@ -52,7 +47,7 @@ def seal(files: dict[str, bytes]) -> dict[str, bytes]:
     }
     script = files[SERVICE_WORKER].partition(b"\n")[2]
     identity = hashlib.sha256(json.dumps(hashes).encode() + script).hexdigest()[:16]
-    release = json.dumps({"id": identity, "files": hashes, "wheels": _wheels(files)})
+    release = json.dumps({"id": identity, "files": hashes, **_wheels(files)})
     return files | {SERVICE_WORKER: f"const RELEASE = {release};\n".encode() + script}
 
 
@@ -68,7 +63,7 @@ def write(files: dict[str, bytes], folder: Path) -> None:
     for name in ours:
         (folder / name).unlink()
     manifest = {
-        "wheels": _wheels(files),
+        **_wheels(files),
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     }
     # The manifest goes first, so that an interrupted build can be run again.
@@ -77,8 +72,12 @@ def write(files: dict[str, bytes], folder: Path) -> None:
         (folder / name).write_bytes(data)
 
 
-def _wheels(files: dict[str, bytes]) -> list[str]:
-    return [name for name in files if name.endswith(".whl")]
+def _wheels(files: dict[str, bytes]) -> dict[str, list[str]]:
+    """Those that Python starts with, and those that it may ask for."""
+    return {
+        folder: [name for name in files if name.startswith(f"{folder}/") and name.endswith(".whl")]
+        for folder in ("wheels", "extras")
+    }
 
 
 def _unedited_files(folder: Path) -> set[str]:

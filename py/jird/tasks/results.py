@@ -22,6 +22,7 @@ class ModelInfo:
     device_name: str
     memory_bytes: int  # of the weights and the KV cache
     notices: tuple[str, ...]  # what a user should know about how the model was loaded
+    vision: bool = False  # whether messages may hold images
 
 
 @dataclass(frozen=True)

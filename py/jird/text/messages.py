@@ -7,6 +7,7 @@ from jird.errors import RequestError, UnsupportedError
 
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
 _DEEPEST = 64
+IMAGE = {"type": "image"}  # the part that a template sees in an image's place
 
 # Clients and templates know the reasoning of an earlier reply by any of these names.
 _REASONING = ("reasoning_content", "thinking", "reasoning")
@@ -36,12 +37,16 @@ def _read_message(name: str, given: object) -> dict[str, Any]:
     return dict(plain(name, message))
 
 
-def _read_content(name: str, content: object) -> str:
+def _read_content(name: str, content: object) -> str | list[dict[str, str]]:
     if isinstance(content, str):
         return content
     if not isinstance(content, list | tuple):
         raise RequestError(f"{name} must be a string or a list of parts, not {type(content).__name__}.")
-    return "".join(_read_part(f"{name}[{index}]", part) for index, part in enumerate(content))
+    parts = [
+        part if part is IMAGE else {"type": "text", "text": _read_part(f"{name}[{index}]", part)}
+        for index, part in enumerate(content)
+    ]
+    return parts if IMAGE in parts else "".join(part["text"] for part in parts)
 
 
 def _read_part(name: str, part: object) -> str:
@@ -49,7 +54,7 @@ def _read_part(name: str, part: object) -> str:
         case {"type": "text", "text": str(text)}:
             return text
         case {"type": str(kind)} if kind != "text":
-            raise UnsupportedError(f"{name} is a part of type {kind!r}. Jird takes only text parts.")
+            raise UnsupportedError(f"{name} is a part of type {kind!r}. This model takes only text.")
     raise RequestError(f'{name} must be a part such as {{"type": "text", "text": "Hello"}}.')
 
 

@@ -1,0 +1,22 @@
+// A model in the worker, as the page sees it.
+
+import type { Remote } from "./connection.ts";
+import type * as Jird from "./jird.js";
+
+export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
+  const method =
+    <Result>(name: string) =>
+    (input: unknown, options?: object) =>
+      remote.call<Result>(name, [input], options);
+
+  return remote.behind<Jird.Model>({
+    info: remote.info,
+    tokenizer: { encode: method("tokenizer.encode"), decode: method("tokenizer.decode") },
+    chat: method("chat"),
+    complete: method("complete"),
+    events: (messages, options) => remote.stream("events", [messages], options),
+    stream: (messages, options) => remote.stream("stream", [messages], options),
+    logits: method("logits"),
+    close: () => remote.close(),
+  });
+}

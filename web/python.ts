@@ -1,0 +1,28 @@
+// The worker that all of a page's calls share.
+
+import { Connection, Remote } from "./connection.ts";
+import type * as Jird from "./jird.js";
+
+let shared: Remote | undefined;
+
+function python(options?: { signal?: AbortSignal }): Remote {
+  options?.signal?.throwIfAborted();
+  if (!shared || shared.connection.failure) shared = new Remote(new Connection(import.meta.url));
+  return shared;
+}
+
+/** Calls a function of `jird`, or a `module:function` inside the package. */
+export async function call<Result>(name: string, given?: readonly unknown[], options?: object) {
+  return python(options).call<Result>(name, given, options);
+}
+
+/** `call`, for an async generator. */
+export async function* stream<Event>(name: string, given?: readonly unknown[], options?: object) {
+  yield* python(options).stream<Event>(name, given, options);
+}
+
+/** The worker does not know the page's address. Whatever is not a relative address passes as it is. */
+export function locate<Given>(source: Given | Jird.Source): Given | Jird.Source {
+  const relative = typeof source === "string" && /^[./]|\/$/.test(source);
+  return relative ? new URL(source, globalThis.document?.baseURI ?? location.href) : source;
+}
