@@ -7,29 +7,39 @@ from jird.host.gpu import Adapter, Command, Gpu
 
 if sys.platform == "emscripten":
     from jird.host.browser import (
+        decode_audio,
+        load_packages,
+        load_script,
         memory_budget,
         memory_limit,
         open_folder,
         open_gpu,
         open_hub,
         open_picked,
+        open_shelf,
         open_stores,
         picked_files,
         recall,
         remember,
+        shelves,
     )
 else:
     from jird.host.native import (
+        decode_audio,
+        load_packages,
+        load_script,
         memory_budget,
         memory_limit,
         open_folder,
         open_gpu,
         open_hub,
         open_picked,
+        open_shelf,
         open_stores,
         picked_files,
         recall,
         remember,
+        shelves,
     )
 
 __all__ = [
@@ -39,15 +49,20 @@ __all__ = [
     "Folder",
     "Gpu",
     "Origin",
+    "decode_audio",
+    "load_packages",
+    "load_script",
     "memory_budget",
     "memory_limit",
     "open_folder",
     "open_gpu",
     "open_hub",
     "open_picked",
+    "open_shelf",
     "open_stores",
     "picked_files",
     "recall",
     "remember",
+    "shelves",
     "to_bytes",
 ]

@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -69,6 +70,7 @@ class Origin(Folder):
     """Where files come from. It serves one version of them, and fails a read that finds another."""
 
     on_disk = False  # so it costs nothing to look for changes
+    cacheable = True  # unless it is in the browser's storage or in memory already
 
     def __init__(self, label: str) -> None:
         super().__init__(label)
@@ -135,6 +137,34 @@ class Origin(Folder):
         )
 
 
+class Derived(Origin):
+    """Files that are made from those of another origin, whose version is theirs too."""
+
+    def __init__(self, label: str, inner: Origin) -> None:
+        super().__init__(label)
+        self.inner, self.version = inner, inner.version
+        self.on_disk, self.cacheable = inner.on_disk, inner.cacheable
+
+    def pin(self, version: Version) -> None:
+        self.inner.pin(version)
+        self.version = self.inner.version
+
+    async def stamp(self, name: str, known: Stamp | None) -> Stamp | None:
+        return await self.inner.stamp(name, known)
+
+    async def serves(self, version: Version) -> bool:
+        return await self.inner.serves(version)
+
+    async def is_latest(self, version: Version) -> bool:
+        return await self.inner.is_latest(version)
+
+    async def prepare(self, name: str, stop: int) -> None:
+        self.version = self.inner.version  # which may have pinned itself since
+
+    def rest(self) -> None:
+        self.inner.rest()
+
+
 class DiskFolder(Origin):
     """Files whose size and time are known before they are read."""
 
@@ -162,6 +192,20 @@ class DiskFolder(Origin):
         if stop > size or length(data := await self.slice(name, start, stop)) < stop - start:
             raise self.truncated(name, stop)
         return data
+
+
+class MemoryFolder(DiskFolder):
+    cacheable = False
+
+    def __init__(self, label: str, files: Mapping[str, bytes]) -> None:
+        super().__init__(label)
+        self.files = files
+
+    async def stamp(self, name: str, known: Stamp | None) -> Stamp | None:
+        return (len(self.files[name]), None) if name in self.files else None
+
+    async def slice(self, name: str, start: int, stop: int) -> bytes:
+        return self.files[name][start:stop]
 
 
 class LocalFolder(DiskFolder):

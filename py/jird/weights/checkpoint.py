@@ -3,8 +3,9 @@
 import asyncio
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.host import Folder, to_bytes
@@ -14,6 +15,9 @@ from jird.weights.gptq import Gptq
 from jird.weights.mlx import Mlx
 from jird.weights.safetensors import read_header
 from jird.weights.stored import Stored
+
+if TYPE_CHECKING:
+    from jird.weights.adapter import Adapter
 
 INDEX = "model.safetensors.index.json"
 MOST_SHARDS = 512
@@ -26,9 +30,17 @@ class Checkpoint:
     config: dict[str, Any]
     file: str | None  # the weights, if the source named them
     gguf: Gguf | None = None
+    adapters: Mapping[str, "Adapter"] = field(default_factory=dict)  # that came with it
+    active: str | None = None  # the one of those that is meant to be used
 
     @classmethod
     async def open(cls, folder: Folder, file: str | None) -> "Checkpoint":
+        if (checkpoint := await cls.find(folder, file)) is None:
+            raise no_config(folder)
+        return checkpoint
+
+    @classmethod
+    async def find(cls, folder: Folder, file: str | None) -> "Checkpoint | None":
         if file and file.lower().endswith(".gguf"):
             gguf = await Gguf.open(folder, file)
             return cls(folder, gguf.config, file, gguf)
@@ -38,10 +50,7 @@ class Checkpoint:
             )
         config = await read_json(folder, "config.json")
         if config is None:
-            raise SourceError(
-                f"{folder.label} has no config.json. Check that it names a Hugging Face model; "
-                "for GGUF, name the file itself."
-            )
+            return None
         return cls(folder, config, file if file and file.endswith(".safetensors") else None)
 
     async def read(self, name: str) -> bytes | None:
@@ -95,6 +104,13 @@ class Checkpoint:
                 name: stored for name, stored in header.items() if index["weight_map"].get(name, file) == file
             }
         return tensors
+
+
+def no_config(folder: Folder) -> SourceError:
+    return SourceError(
+        f"{folder.label} has no config.json. Check that it names a Hugging Face model; "
+        "for GGUF, name the file itself."
+    )
 
 
 def read_quantisation(config: Config) -> Mlx | Gptq | None:

@@ -1,15 +1,22 @@
-"""Reads the header of a safetensors file: where each tensor's bytes are."""
+"""safetensors files: where each tensor's bytes are, and small files read or written whole."""
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from jird.errors import CheckpointError
+import numpy as np
+
+from jird.errors import CheckpointError, UnsupportedError
+from jird.graph import Array
 from jird.host import Folder, to_bytes
-from jird.weights.stored import FLOATS, Stored
+from jird.host.files import MemoryFolder
+from jird.weights.stored import FLOATS, Stored, read_whole
 
 LARGEST_HEADER = 16 << 20
+LARGEST_WHOLE = 512 << 20  # of a file that is held in memory
 BITS = {"I32": 32, "U32": 32} | {name: format.bits for name, format in FLOATS.items()}
+WRITTEN = {"F32": np.dtype("<f4"), "I32": np.dtype("<i4")}
 
 
 async def read_header(folder: Folder, file: str) -> dict[str, Stored] | None:
@@ -50,3 +57,47 @@ def _entry(file: str, name: str, entry: Any, base: int) -> Stored:
             if dtype not in BITS or math.prod(shape) * BITS[dtype] == (stop - start) * 8:
                 return Stored(file, dtype, tuple(shape), base + start, base + stop)
     raise CheckpointError(f"The header of {file} has a damaged entry for {name}. Fetch the file again.")
+
+
+async def read_floats(folder: Folder, name: str, tensor: Stored) -> Array:
+    """A tensor's values, as f32."""
+    if tensor.dtype not in FLOATS or tensor.encoding:
+        raise UnsupportedError(
+            f"{name} in {folder.label} is quantised or not of floats, and floats are needed."
+        )
+    data = np.frombuffer(await read_whole(folder, tensor) if tensor.stop > tensor.start else b"", np.uint8)
+    return FLOATS[tensor.dtype].widen(data).reshape(tensor.shape)
+
+
+async def read_all(folder: Folder, file: str, tensors: Mapping[str, Stored]) -> dict[str, Array]:
+    """The floats of a file that has many small tensors, in one read."""
+    if (size := max((each.stop for each in tensors.values()), default=8)) > LARGEST_WHOLE:
+        raise UnsupportedError(
+            f"{file} in {folder.label} is larger than {LARGEST_WHOLE >> 20} MiB, the limit."
+        )
+    held = MemoryFolder(folder.label, {file: await read_whole(folder, Stored(file, "U8", (size,), 0, size))})
+    return {name: await read_floats(held, name, each) for name, each in tensors.items()}
+
+
+def encode(arrays: Mapping[str, Array]) -> bytes:
+    """A file of f32 and i32 arrays. The `safetensors` package has no wheel for a browser."""
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    names, end = {dtype: name for name, dtype in WRITTEN.items()}, 0
+    for name, array in arrays.items():
+        span = [end, end := end + array.nbytes]
+        header[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": span}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    parts = (np.ascontiguousarray(array).data for array in arrays.values())
+    return b"".join([len(text).to_bytes(8, "little"), text, *parts])
+
+
+def decode(file: str, data: bytes) -> dict[str, Array]:
+    """What `encode` was given."""
+    tensors = parse_header(file, data[8 : 8 + int.from_bytes(data[:8], "little")])
+    if any(each.stop > len(data) or each.dtype not in WRITTEN for each in tensors.values()):
+        raise CheckpointError(f"{file} is cut short or damaged.")
+    return {
+        name: np.frombuffer(data, WRITTEN[each.dtype], math.prod(each.shape), each.start).reshape(each.shape)
+        for name, each in tensors.items()
+    }

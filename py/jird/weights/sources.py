@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -11,6 +11,8 @@ from jird import host
 from jird.errors import RequestError, SourceError
 from jird.host.files import LocalFolder
 from jird.host.hub import HUB, Repository
+from jird.host.shelf import TRAINED
+from jird.weights.archive import ZipFolder
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
@@ -20,7 +22,8 @@ HUB_PAGE = re.compile(
     re.ASCII,
 )
 REVISION = re.compile(r"\w[\w.+@-]*(/\w[\w.+@-]*)*")
-WEIGHTS = (".safetensors", ".gguf")
+WEIGHTS = (".safetensors", ".gguf", ".zip")
+CONFIGS = ("config.json", "adapter_config.json")
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,19 @@ class Source:
     name: str  # the same for every way to spell it; the cache knows a model by this
     origin: host.Origin
     file: str | None  # in the folder, if the source named one
+    token: str | None = field(default=None, repr=False)  # for a source that this one names
 
 
 def open_source(
     source: object, revision: str = "main", token: str | None = None, refresh: bool = False
 ) -> Source:
+    opened = replace(_open(source, revision, token, refresh), token=token)
+    if opened.file and opened.file.lower().endswith(".zip"):
+        return replace(opened, origin=ZipFolder(opened.origin, opened.file, CONFIGS), file=None)
+    return opened
+
+
+def _open(source: object, revision: str, token: str | None, refresh: bool) -> Source:
     if not (isinstance(revision, str) and REVISION.fullmatch(revision)):
         raise RequestError(f"revision must be a branch, tag or commit, not {revision!r}.")
     if token is not None and not (isinstance(token, str) and re.fullmatch(r"[!-~]*", token := token.strip())):
@@ -41,6 +52,9 @@ def open_source(
         return _open_picked(files)
     if not isinstance(source, str | os.PathLike) or not (text := os.fspath(source).strip()):
         raise RequestError(f"The source must be a Hub id, a URL or a path, not {source!r}.")
+    if text.startswith(TRAINED):
+        shelf = host.open_shelf(text.removeprefix(TRAINED))
+        return Source(shelf.source, shelf, None)
     if text.lower().startswith(("http://", "https://")):
         return _open_url(text, revision, token, refresh)
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own methods raise for some wrong names)
@@ -97,15 +111,17 @@ def _open_hub(repository: Repository, file: str | None, token: str | None, refre
 def _open_picked(files: list[tuple[str, Any]]) -> Source:
     """The model is where the topmost config.json is, or else it is the one file of weights."""
     paths = sorted((path for path, _ in files), key=lambda path: (path.count("/"), path))
-    configs = [path for path in paths if path.rpartition("/")[2] == "config.json"]
+    configs = [path for path in paths if path.rpartition("/")[2] in CONFIGS]
     anchors = configs or [path for path in paths if path.lower().endswith(WEIGHTS)]
-    if not anchors or (not configs and anchors[1:] and anchors[0].lower().endswith(".gguf")):
+    if not anchors or (not configs and anchors[1:] and anchors[0].lower().endswith((".gguf", ".zip"))):
         raise SourceError(
-            "Pick one GGUF file, or a model's folder with its config.json, tokenizer and safetensors files."
+            "Pick one GGUF file, or a model's folder with its config.json, tokenizer and safetensors files, "
+            "or one zip of such a folder."
         )
     folder, _ = _split(anchors[0], is_file=True)
     inside = [(path.removeprefix(folder), file) for path, file in files if path.startswith(folder)]
-    weights = [(name, file) for name, file in inside if "/" not in name and name.lower().endswith(WEIGHTS)]
+    kinds = WEIGHTS[:2] if configs else WEIGHTS  # a zip beside a config.json is not the model
+    weights = [(name, file) for name, file in inside if "/" not in name and name.lower().endswith(kinds)]
     file = weights[0][0] if len(weights) == 1 and "-of-" not in weights[0][0] else None
     # Loose files are named alike in every model, so their size has to tell the models apart.
     megabytes = sum(file.size for _, file in weights) / 1e6

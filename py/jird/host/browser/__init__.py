@@ -1,19 +1,26 @@
 """Pyodide: `navigator.gpu`, `fetch` and storage, through js-ffi."""
 
+from jird.host.browser.audio import decode_audio
+from jird.host.browser.extras import load_packages, load_script
 from jird.host.browser.files import open_folder, open_hub, open_picked, picked_files
 from jird.host.browser.gpu import open_gpu
 from jird.host.browser.memory import memory_budget, memory_limit
-from jird.host.browser.storage import open_stores, recall, remember
+from jird.host.browser.storage import open_shelf, open_stores, recall, remember, shelves
 
 __all__ = [
+    "decode_audio",
+    "load_packages",
+    "load_script",
     "memory_budget",
     "memory_limit",
     "open_folder",
     "open_gpu",
     "open_hub",
     "open_picked",
+    "open_shelf",
     "open_stores",
     "picked_files",
     "recall",
     "remember",
+    "shelves",
 ]

@@ -1,8 +1,10 @@
 """The origin private file system, and IndexedDB for a browser that lacks or refuses it."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import js
@@ -10,6 +12,7 @@ from pyodide.ffi import JsException, create_proxy
 
 from jird.host.browser.ffi import plain
 from jird.host.files import Bytes, to_bytes
+from jird.host.shelf import FolderShelf, Shelf, StoreShelf
 from jird.host.storage import DIGEST_BYTES, StorageError, Store
 
 T = TypeVar("T")
@@ -29,6 +32,16 @@ async def open_stores() -> list[Store] | None:
         with suppress(StorageError, AttributeError, TimeoutError), _failures():
             stores.append(await asyncio.wait_for(kind.open(), PATIENCE))
     return stores
+
+
+def open_shelf(name: str | os.PathLike[str]) -> Shelf:
+    """A Path is one in Pyodide's own file system, which ends with the tab."""
+    return StoreShelf(name, open_stores) if isinstance(name, str) else FolderShelf(Path(name))
+
+
+async def shelves() -> list[Shelf]:
+    """Those that may hold a run."""
+    return await StoreShelf.all(open_stores)
 
 
 async def recall(name: str) -> bytes | None:

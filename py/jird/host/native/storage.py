@@ -1,16 +1,27 @@
-"""CPython keeps no packed weights: its models are on disk already. It keeps only small notes."""
+"""CPython keeps no packed weights: its models are on disk already. It keeps notes, and what it trains."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from jird.host.shelf import FolderShelf, Shelf
 from jird.host.storage import Store
 
 
 async def open_stores() -> list[Store] | None:
     """None, as opposed to a browser in which no store works."""
     return None
+
+
+def open_shelf(name: str | os.PathLike[str]) -> Shelf:
+    return FolderShelf(Path(name))
+
+
+async def shelves() -> list[Shelf]:
+    """Those that may hold a run."""
+    return [FolderShelf(path) for path in Path().glob("*/")]
 
 
 async def recall(name: str) -> bytes | None:

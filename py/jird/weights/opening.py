@@ -1,0 +1,45 @@
+"""From a source to its checkpoint, also where the source is an adapter or another program's archive."""
+
+from dataclasses import replace
+
+from jird.errors import SourceError
+from jird.weights import genai
+from jird.weights.adapter import SETTINGS, Adapter
+from jird.weights.cache import CachedFolder
+from jird.weights.checkpoint import Checkpoint, no_config, read_json
+from jird.weights.sources import HUB_ID, Source, open_source
+
+
+async def open_checkpoint(source: Source, refresh: bool) -> tuple[CachedFolder, Checkpoint]:
+    """An adapter's folder stands for its base, with that adapter active."""
+    folder = await CachedFolder.open(source, refresh)
+    if checkpoint := await Checkpoint.find(folder, source.file):
+        return folder, await _converted(folder, checkpoint)
+    if await folder.origin.read(SETTINGS) is None:
+        raise no_config(folder)
+    adapter = await Adapter.read(folder.origin)
+    base = open_source(_base(source, adapter), token=source.token, refresh=refresh)
+    folder = await CachedFolder.open(base, refresh)
+    checkpoint = await _converted(folder, await Checkpoint.open(folder, base.file))
+    return folder, replace(checkpoint, adapters={"default": adapter}, active="default")
+
+
+def _base(source: Source, adapter: Adapter) -> str:
+    """A file from elsewhere does not get to choose an address, or a path on this computer."""
+    if base := adapter.base:
+        own = not source.origin.cacheable  # it was trained in this browser
+        if own or HUB_ID.fullmatch(base) or (source.origin.on_disk and "://" not in base):
+            return base
+    raise SourceError(
+        f"{source.origin.label} is an adapter for {base or 'a model that it does not name':.200}. "
+        "Load that model, and give this one as its `adapter`."
+    )
+
+
+async def _converted(folder: CachedFolder, checkpoint: Checkpoint) -> Checkpoint:
+    if not genai.wrote(checkpoint.config):
+        return checkpoint
+    folder.origin = genai.Converted(folder.origin)
+    config, listing = [await read_json(folder, name) or {} for name in (genai.CONFIG, genai.ADAPTERS)]
+    adapters = {name: await Adapter.read(folder, f"{i}/") for i, name in enumerate(listing["names"])}
+    return Checkpoint(folder, config, genai.WEIGHTS, adapters=adapters, active=listing["active"])
