@@ -1,0 +1,1 @@
+"""Sound on the host: reading, resampling, finding pauses, and features."""

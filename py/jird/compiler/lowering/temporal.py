@@ -1,0 +1,86 @@
+"""The kernels of sound: convolutions along time, their norms and activations, and scheduled biases."""
+
+from collections.abc import Hashable
+
+from jird.compiler.banks import Bank
+from jird.compiler.kernel import Scratch, dispatch
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
+from jird.compiler.lowering.matrices import _matrix
+from jird.graph import Tensor
+from jird.graph.temporal import GroupNorm, HalfSnake, Scheduled, Unfold, Upsample, WeightNorm
+
+SHARES = 4 * THREADS  # the threads that add up a GroupNorm's sums
+
+
+def _quads(node: Tensor) -> tuple[int, int]:
+    return ceil(node.width, 4 * THREADS), node.shape[1]
+
+
+@lowers(Unfold)
+def unfold(builder: Builder, node: Unfold) -> None:
+    x, history = node.x, builder.view(node.history) if node.history else None
+    operands: Operands = {"x": builder.view(x), "history": history, "out": builder.view(node)}
+    operands |= {"cursors": node.cursor, "spans": None if x.cursor is node.cursor else x.cursor}
+    constants: dict[str, Hashable] = {"width": node.width, "inputs": x.shape[1], "remembers": bool(history)}
+    constants |= {name: getattr(node, name) for name in ("kernel", "stride", "dilation", "padding")}
+    builder.emit("unfold", node, _quads(node), operands, constants)
+    if history:
+        operands = {"x": builder.view(x), "cursors": x.cursor, "out": history}
+        grid = ceil(x.width, 4 * THREADS), node.padding
+        builder.emit("history", x, grid, operands, {"width": x.width, "padding": node.padding})
+
+
+@lowers(Upsample)
+def upsample(builder: Builder, node: Upsample) -> None:
+    weights = Bank((node.weight,)).whole()
+    operands: Operands = {"pairs": builder.view(node.pairs), "bias": builder.view(node.bias)}
+    operands |= {"weights": weights, "out": builder.view(node)._replace(scalar=True)}
+    grid = ceil(node.width, THREADS), node.shape[1]
+    builder.emit("upsample", node, grid, operands, _matrix(builder, weights))
+
+
+@lowers(GroupNorm)
+def group_norm(builder: Builder, node: GroupNorm) -> None:
+    operands: Operands = {"x": builder.view(node.x), "sums": Scratch(node.shape[0] * SHARES * 8)}
+    constants: dict[str, Hashable] = {"width": node.width, "shares": SHARES, "eps": node.eps}
+    builder.emit(
+        "group_norm", node, (SHARES // THREADS, 1), operands, constants | {"summing": True}, ["sums"]
+    )
+    operands |= {"gain": builder.view(node.gain), "bias": builder.view(node.bias), "out": builder.view(node)}
+    builder.emit(
+        "group_norm", node, (ceil(node.shape[1], THREADS), 1), operands, constants | {"summing": False}
+    )
+
+
+@lowers(HalfSnake)
+def half_snake(builder: Builder, node: HalfSnake) -> None:
+    operands: Operands = {
+        "x": builder.view(node.x),
+        "alpha": builder.view(node.alpha),
+        "out": builder.view(node),
+    }
+    constants: dict[str, Hashable] = {"width": node.width, "snakes": node.alpha.width, "leak": node.LEAK}
+    builder.emit("half_snake", node, _quads(node), operands, constants)
+
+
+@lowers(WeightNorm)
+def weight_norm(builder: Builder, node: WeightNorm) -> None:
+    operands: Operands = {
+        "lengths": builder.view(node.lengths),
+        "out": builder.view(node)._replace(scalar=True),
+    }
+    for shard in Bank((node.matrix,)).shards(builder.tuning.binding_bytes):
+        grid, constants = (ceil(shard.rows, THREADS), 1, 1), _matrix(builder, shard)
+        builder.dispatches.append(
+            dispatch("weight_norm", grid, operands | {"weights": shard}, ["out"], tokens=1, **constants)
+        )
+
+
+@lowers(Scheduled)
+def scheduled(builder: Builder, node: Scheduled) -> None:
+    logits, biases, schedule, cursor = node.inputs
+    operands: Operands = {"logits": builder.view(logits), "biases": builder.view(biases)}
+    operands |= {"schedule": schedule, "cursors": cursor, "out": builder.view(node)}
+    builder.emit(
+        "scheduled", node, _quads(node), operands, {"width": node.width, "positions": schedule.width}
+    )

@@ -1,0 +1,162 @@
+"""Sound on the host: decoding, resampling, pauses, features and sentences."""
+
+import asyncio
+import io
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import WhisperFeatureExtractor
+
+import jird
+from clips import CLIPS, read
+from jird.audio.mel import log_mel
+from jird.audio.pauses import RATE, cut_at_pauses, speech_span
+from jird.audio.resample import Resampler
+from jird.audio.results import Audio
+from jird.audio.sources import listen
+from jird.text.sentences import LONGEST, sentences
+
+RANDOM = np.random.default_rng(0)
+
+
+def collect(generator):
+    async def run():
+        return [each async for each in generator]
+
+    return asyncio.run(run())
+
+
+def heard(audio, rate=RATE):
+    return np.concatenate(collect(listen(audio, rate)))
+
+
+def chord(rate, hertz=(310, 1700, 3100), seconds=1):
+    return sum(np.sin(2 * np.pi * each * np.arange(rate * seconds) / rate) for each in hertz) / 4
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 44101, 48000, 192000])
+def test_resampling_keeps_what_can_be_heard_and_folds_nothing_back(rate):
+    too_high = chord(rate, [9500]) if rate > 19000 else 0
+    samples = heard(chord(rate) + too_high, rate)
+    assert len(samples) == RATE and samples.dtype == np.float32
+    np.testing.assert_allclose(samples[100:-100], chord(RATE)[100:-100], atol=3e-4)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(4000, 96000), st.lists(st.integers(0, 3000), max_size=6))
+def test_resampling_does_not_depend_on_the_blocks(rate, cuts):
+    samples, results = np.sin(np.arange(3000, dtype=np.float32) ** 2), []
+    for blocks in ([samples], np.split(samples, sorted(cuts))):
+        resampler = Resampler(rate, RATE)
+        results.append(np.concatenate([*map(resampler.push, blocks), resampler.finish()]))
+    assert len(results[0]) == -(-3000 * RATE // rate)
+    np.testing.assert_allclose(*results, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "rate", "channels", "tolerance"),
+    [
+        ("a.wav", "PCM_U8", 8000, 1, 2e-2),
+        ("A B.WAV", "PCM_24", 48000, 6, 3e-4),
+        ("a.wav", "FLOAT", 16000, 2, 1e-6),
+        ("a.flac", "PCM_16", 44100, 2, 3e-4),
+        ("a.mp3", None, 44100, 2, 5e-2),
+    ],
+)
+def test_a_file_gives_its_sound(tmp_path, name, subtype, rate, channels, tolerance):
+    gains = np.linspace(0.8, 1.2, channels) if channels > 1 else 1
+    soundfile.write(path := tmp_path / name, chord(rate, seconds=2)[:, None] * gains, rate, subtype)
+    for audio in (path, str(path), path.read_bytes()):
+        np.testing.assert_allclose(heard(audio)[999:-999], chord(RATE, seconds=2)[999:-999], atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("audio", "rate", "message"),
+    [
+        ("nowhere.wav", RATE, "no file nowhere.wav"),
+        (b"", RATE, "could not be decoded"),
+        (__file__, RATE, "could not be decoded"),
+        (np.zeros(9, np.int16), RATE, "not int16"),
+        (np.zeros((2, 900)), RATE, r"shape \[2, 900\]"),
+        ([[0.1], [0.2, 0.3]], RATE, "Audio must be"),
+        (None, RATE, "not None"),
+        ([np.nan], RATE, "not finite"),
+        ([0.0], 16, "sample rate"),
+    ],
+)
+def test_what_is_not_audio_is_refused(audio, rate, message):
+    with pytest.raises(jird.RequestError, match=message):
+        heard(audio, rate)
+
+
+def test_only_speech_has_a_span():
+    clip, hiss = read(CLIPS[1]), RANDOM.normal(0, 0.02, 3 * RATE)
+    click = np.concatenate([hiss[:RATE] / 50, hiss[:300] * 30, hiss[RATE:] / 50])
+    waking = np.concatenate([np.zeros(RATE), hiss])
+    for sound in (
+        hiss[:0],
+        hiss * 0,
+        hiss * 0 + 0.3,
+        hiss,
+        np.cumsum(hiss),
+        chord(RATE),
+        click,
+        waking,
+        clip[9000:12000],
+    ):
+        assert speech_span(sound) is None
+    for gain in (1, 0.02):
+        start, end = speech_span(np.pad(clip * gain, 2 * RATE))
+        assert 2 <= start / RATE < 2.4 and -0.4 < (end - len(clip)) / RATE - 2 <= 0.02
+
+
+def test_long_audio_is_cut_between_its_sentences_and_loses_nothing():
+    parts = [
+        np.concatenate([read(clip), RANDOM.normal(0, 1e-3, RATE // 2)], dtype=np.float32)
+        for clip in CLIPS * 4
+    ]
+    clips = collect(cut_at_pauses(listen(np.concatenate(parts), RATE), 30 * RATE))
+    assert np.array_equal(np.concatenate(clips), np.concatenate(parts))
+    assert len(clips) >= 4 and max(map(len, clips)) <= 30 * RATE
+    for cut in np.cumsum([len(clip) for clip in clips[:-1]]):
+        # A clip starts and ends with a fifth of a second of its own silence.
+        assert any(-0.2 < (end - cut) / RATE < 0.7 for end in np.cumsum([len(part) for part in parts]))
+
+
+@pytest.mark.parametrize(("bands", "length"), [(80, 47841), (128, 5000), (80, 480000)])
+def test_log_mel_is_that_of_transformers(bands, length):
+    samples = np.resize(read(CLIPS[0]), length)
+    expected = WhisperFeatureExtractor(bands)(samples, sampling_rate=RATE).input_features[0].T
+    np.testing.assert_allclose(log_mel(samples, 3000, bands), expected, atol=1e-4)
+
+
+def test_a_wav_reads_back():
+    samples, rate = soundfile.read(io.BytesIO(Audio(np.float32([0, 0.25, -1, 3]), 22050).wav()))
+    assert rate == 22050
+    np.testing.assert_allclose(samples, [0, 0.25, -1, 1], atol=1e-4)
+
+
+def test_sentences_end_where_a_reader_would_breathe():
+    text = 'Hi. We went to see Dr. Watson at 3.30, e.g. by cab!  "Was he at home that day?" No\r\n\r\n***\n\n'
+    assert sentences(text) == [
+        "Hi. We went to see Dr. Watson at 3.30, e.g. by cab!",
+        '"Was he at home that day?"',
+        "No ***",
+    ]
+    assert sentences(" ... ") == []
+    assert all(piece.endswith(",") for piece in sentences("one and another, " * 50))
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.sampled_from(["Word", "x" * 400, ". ", ", ", " ", "\n\n", "。", "語", "Mr. ", "?”"]), max_size=99
+    )
+)
+def test_sentences_are_bounded_and_lose_no_letter(parts):
+    pieces = sentences(text := "".join(parts))
+    assert all(0 < len(piece) <= LONGEST for piece in pieces)
+    assert [c for c in "".join(pieces) if c.isalnum()] == [c for c in text if c.isalnum()]

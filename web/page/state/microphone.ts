@@ -1,0 +1,79 @@
+// Recording, with a level to show and to tell when the speaker has finished.
+
+import { signal } from "@preact/signals";
+
+const TICK = 50; // milliseconds
+const LONGEST = 600_000;
+/** Until the speaker pauses: how long a pause is, the least speech, and how long to wait for any. */
+const [PAUSE, LEAST_SPEECH, PATIENCE] = [1200, 200, 20_000];
+const [QUIET, CONTRAST] = [-50, 12]; // decibels
+
+const REFUSALS: Record<string, string> = {
+  NotAllowedError:
+    "The microphone was refused. Allow it for this site in the browser's settings, then try again.",
+  NotFoundError: "No microphone was found. Connect one, then try again.",
+  NotReadableError: "The microphone could not be opened. Close other apps that use it, then try again.",
+};
+
+/** From 0 to 1, while something is recorded. */
+export const level = signal(0);
+
+export class Microphone {
+  #analyser: AnalyserNode;
+  #source: MediaStreamAudioSourceNode;
+
+  static async open(context: AudioContext): Promise<Microphone> {
+    if (!navigator.mediaDevices) throw new Error("A browser lends its microphone only over HTTPS.");
+    try {
+      return new Microphone(await navigator.mediaDevices.getUserMedia({ audio: true }), context);
+    } catch (error) {
+      throw new Error(REFUSALS[(error as Error).name] ?? (error as Error).message);
+    }
+  }
+
+  private constructor(
+    readonly stream: MediaStream,
+    context: AudioContext,
+  ) {
+    this.#analyser = new AnalyserNode(context, { fftSize: 4096 });
+    this.#source = context.createMediaStreamSource(stream);
+    this.#source.connect(this.#analyser);
+  }
+
+  /** Until `finish`, or else until the speaker pauses; then it is empty if nobody spoke. */
+  record(finish: AbortSignal, untilPause: boolean): Promise<Blob> {
+    if (!this.stream.active) throw new Error("The microphone was disconnected.");
+    const recorder = new MediaRecorder(this.stream);
+    const start = performance.now();
+    let [background, spoken, lastHeard] = [0, 0, start];
+    const stop = () => recorder.state === "inactive" || recorder.stop();
+    const watch = () => {
+      const [now, decibels] = [performance.now(), this.#decibels()];
+      level.value = Math.min(Math.max(1 + decibels / 60, 0), 1);
+      background = Math.min(background + 0.25, Math.max(decibels, QUIET - CONTRAST)); // It rises slowly.
+      if (decibels > background + CONTRAST) [spoken, lastHeard] = [spoken + TICK, now];
+      const paused = now - lastHeard > (spoken < LEAST_SPEECH ? PATIENCE : PAUSE);
+      if (finish.aborted || (untilPause && paused) || now - start > LONGEST) stop();
+    };
+    recorder.start();
+    const timer = setInterval(watch, TICK);
+    return new Promise((resolve) => {
+      recorder.ondataavailable = ({ data }) => {
+        clearInterval(timer);
+        level.value = 0;
+        resolve(untilPause && spoken < LEAST_SPEECH ? new Blob() : data);
+      };
+    });
+  }
+
+  close(): void {
+    this.#source.disconnect();
+    for (const track of this.stream.getTracks()) track.stop();
+  }
+
+  #decibels(): number {
+    const samples = new Float32Array(this.#analyser.fftSize);
+    this.#analyser.getFloatTimeDomainData(samples);
+    return 10 * Math.log10(samples.reduce((sum, sample) => sum + sample ** 2, 1e-9) / samples.length);
+  }
+}

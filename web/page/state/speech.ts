@@ -1,0 +1,135 @@
+// Dictating, transcribing files, reading aloud, and the conversation that needs no hands. One at a time.
+
+import { signal } from "@preact/signals";
+import type { Model, Segment } from "../../jird.js";
+import { openChat } from "./chats.ts";
+import { live, send } from "./conversation.ts";
+import { attach, draft } from "./draft.ts";
+import { isAbort } from "./engine.ts";
+import type { Message } from "./format.ts";
+import { Microphone } from "./microphone.ts";
+import { announcement, problem, report, toast } from "./notices.ts";
+import { say } from "./playback.ts";
+import { withListener } from "./speech-models.ts";
+
+/** "dictation", "files", "hands-free", or the id of the reply that is read aloud. */
+export const activity = signal<string | undefined>(undefined);
+export const phase = signal<"preparing" | "listening" | "transcribing" | "answering" | "speaking">(
+  "preparing",
+);
+
+let controller = new AbortController();
+let recording = new AbortController();
+
+const isAudio = ({ type, name }: File) =>
+  type.startsWith("audio/") || /\.(wav|flac|mp3|m4a|mp4|aac|ogg|opus|webm)$/i.test(name);
+
+export const stopSpeech = () => controller.abort();
+/** Ends a recording, whose words are then written down. */
+export const finishRecording = () => recording.abort();
+
+export function dictate(): void {
+  run("dictation", "Dictation failed", (signal, context) =>
+    withMicrophone(signal, context, async (microphone, model) => {
+      const clip = await record(microphone, signal, false);
+      microphone.close();
+      if (!(await write(model, clip, signal))) toast.value = { title: "No speech was heard" };
+    }),
+  );
+}
+
+/** Recordings are written down, and the rest is attached. */
+export async function attachOrTranscribe(given: File[]): Promise<void> {
+  const files = given.filter(isAudio);
+  await attach(given.filter((file) => !isAudio(file)));
+  if (!files.length || problem.value) return;
+  run("files", "The file was not transcribed", (signal) =>
+    withListener(signal, async (model) => {
+      for (const file of files) {
+        if (!(await write(model, file, signal)))
+          toast.value = { title: `No speech was heard in ${file.name}` };
+      }
+    }),
+  );
+}
+
+export function readAloud({ id, content }: Message): void {
+  run(id, "The reply could not be read aloud", (signal, context) => speak(content, context, signal));
+}
+
+export function converse(): void {
+  globalThis.speechSynthesis?.speak(new SpeechSynthesisUtterance()); // iOS lets only a tap start the first.
+  run("hands-free", "Hands-free mode stopped", (signal, context) =>
+    withMicrophone(signal, context, async (microphone, model) => {
+      while (!problem.value) {
+        if (!(await write(model, await record(microphone, signal, true), signal)) || live.value) continue;
+        phase.value = "answering";
+        const before = openChat.value?.messages.at(-1)?.id;
+        await send();
+        signal.throwIfAborted();
+        const reply = openChat.value?.messages.at(-1);
+        if (!reply || reply.id === before) return; // The message is back in the box.
+        if (reply.ending !== "stopped") await speak(reply.content, context, signal);
+      }
+    }),
+  );
+}
+
+/** Stops what is under way, and does this in its place. */
+async function run(
+  name: string,
+  failure: string,
+  task: (signal: AbortSignal, context: AudioContext) => unknown,
+) {
+  stopSpeech();
+  controller = new AbortController();
+  const { signal } = controller;
+  const context = new AudioContext(); // Safari lets one start only during a tap.
+  [activity.value, phase.value, problem.value] = [name, "preparing", undefined];
+  signal.addEventListener("abort", () => {
+    activity.value = undefined;
+  });
+  try {
+    await task(signal, context);
+  } catch (error) {
+    if (!isAbort(error)) report(error, failure);
+  }
+  if (controller.signal === signal) stopSpeech();
+  await context.close();
+}
+
+async function withMicrophone(
+  signal: AbortSignal,
+  context: AudioContext,
+  use: (microphone: Microphone, model: Model) => Promise<void>,
+): Promise<void> {
+  const microphone = await Microphone.open(context); // First, lest a model be fetched for nothing.
+  signal.addEventListener("abort", () => microphone.close());
+  if (signal.aborted) return microphone.close();
+  await withListener(signal, (model) => use(microphone, model));
+}
+
+function record(microphone: Microphone, signal: AbortSignal, untilPause: boolean): Promise<Blob> {
+  signal.throwIfAborted();
+  recording = new AbortController();
+  phase.value = "listening";
+  return microphone.record(AbortSignal.any([signal, recording.signal]), untilPause);
+}
+
+/** Adds what was said to the message, as it is made out. Gives whether anything was. */
+async function write(model: Model, audio: Blob, signal: AbortSignal): Promise<boolean> {
+  signal.throwIfAborted();
+  if (!audio.size && !(audio instanceof File)) return false;
+  phase.value = "transcribing";
+  const onSegment = ({ text }: Segment) => {
+    draft.value += (/\S$/.test(draft.value) ? " " : "") + text;
+  };
+  const { text } = await model.transcribe(audio, { signal, onSegment });
+  announcement.value = text;
+  return !!text;
+}
+
+function speak(text: string, context: AudioContext, signal: AbortSignal): Promise<void> {
+  phase.value = "speaking";
+  return say(text, context, signal);
+}
