@@ -124,7 +124,7 @@ def test_the_column_can_be_chosen(read):
     assert file.columns == ("English", "German")
     assert "unclear which column" in file.problem
     assert read("pairs.csv", data, "German").texts == ["Guten Morgen."]
-    with pytest.raises(DataError, match="no column 'French'. Choose one of 'English', 'German'"):
+    with pytest.raises(DataError, match=r"no column 'French'. Choose one of 'English', 'German'"):
         read("pairs.csv", data, "French")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from jird.errors import RequestError
-from jird.text.alphabets import _ALPHABET, BYTE_TOKENS
+from jird.text.alphabets import ALPHABET, BYTE_TOKENS
 from jird.text.merges import learn_merges
 from jird.text.pretokenizers import read_pre_tokenizer
 
@@ -34,7 +34,7 @@ def learn_tokenizer(
     if kind == "char":
         tokens = [*special, *map(chr, range(0x80)), *(BYTE_TOKENS[byte] for byte in _HIGH_BYTES)]
     else:
-        tokens = [*special, *sorted(_ALPHABET)]
+        tokens = [*special, *sorted(ALPHABET)]
     if size < len(tokens):
         raise RequestError(
             f"A vocabulary of {size} is too small to spell every text. Ask for {len(tokens)} tokens or more."
