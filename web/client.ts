@@ -6,11 +6,14 @@ import { call, locate } from "./python.ts";
 
 export { JirdError } from "./errors.ts";
 
+const located = (options?: Jird.EstimateOptions) => ({ ...options, codec: locate(options?.codec) });
+
 export const load: typeof Jird.load = async (source, options) =>
-  modelFrom(await call("load", [locate(source)], options));
+  modelFrom(await call("load", [locate(source)], located(options)));
 export const estimate: typeof Jird.estimate = async (source, options) =>
-  call("estimate", [locate(source)], { ...options, onProgress: undefined }); // It takes load's options.
-export const bench: typeof Jird.bench = async (source, options) => call("bench", [locate(source)], options);
+  call("estimate", [locate(source)], { ...located(options), onProgress: undefined }); // It takes load's options.
+export const bench: typeof Jird.bench = async (source, options) =>
+  call("bench", [locate(source)], located(options));
 export const doctor: typeof Jird.doctor = () => call("doctor");
 export const cachedModels: typeof Jird.cachedModels = () => call("cached_models");
 export const deleteCached: typeof Jird.deleteCached = async (id) => {

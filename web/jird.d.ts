@@ -1,6 +1,8 @@
 import type { GenerateOptions, Message, Reply, ReplyEvent } from "./types/generation.js";
+import type { Audio, SpeakOptions, TranscribeOptions, Transcript } from "./types/speech.js";
 
 export * from "./types/generation.js";
+export * from "./types/speech.js";
 
 /** Load a model. The first call starts Python in a worker, which later calls share. */
 export function load(source: Source, options?: LoadOptions): Promise<Model>;
@@ -43,6 +45,8 @@ export interface EstimateOptions {
   revision?: string;
   /** A Hub access token, for a gated or private model. */
   token?: string;
+  /** Where a model that speaks finds its audio codec, if not on the Hub. */
+  codec?: Source;
   signal?: AbortSignal;
 }
 
@@ -97,6 +101,11 @@ export interface Model {
   stream(messages: readonly Message[], options?: GenerateOptions): AsyncIterable<string>;
   /** A row for each token, as wide as the vocabulary. */
   logits(tokenIds: TokenIds, options?: { signal?: AbortSignal }): Promise<Float32Array[]>;
+  /** What is said in an audio file, or in samples of one channel. */
+  transcribe(audio: Blob | Float32Array, options?: TranscribeOptions): Promise<Transcript>;
+  speak(text: string, options?: SpeakOptions): Promise<Audio>;
+  /** `speak`, in chunks as they are made. */
+  streamSpeech(text: string, options?: SpeakOptions): AsyncIterable<Audio>;
   /** Free the model's memory. Later calls reject. */
   close(): void;
 }

@@ -1,5 +1,6 @@
 // A model in the worker, as the page sees it.
 
+import { speechOf } from "./api/speech.ts";
 import type { Remote } from "./connection.ts";
 import type * as Jird from "./jird.js";
 
@@ -17,6 +18,7 @@ export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
     events: (messages, options) => remote.stream("events", [messages], options),
     stream: (messages, options) => remote.stream("stream", [messages], options),
     logits: method("logits"),
+    ...speechOf(remote),
     close: () => remote.close(),
   });
 }
