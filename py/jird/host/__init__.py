@@ -4,6 +4,7 @@ import sys
 
 from jird.host.files import Bytes, Folder, Origin, to_bytes
 from jird.host.gpu import Adapter, Command, Gpu
+from jird.host.shelf import Shelf
 
 if sys.platform == "emscripten":
     from jird.host.browser import (
@@ -49,6 +50,7 @@ __all__ = [
     "Folder",
     "Gpu",
     "Origin",
+    "Shelf",
     "decode_audio",
     "load_packages",
     "load_script",

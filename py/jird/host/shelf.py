@@ -46,7 +46,7 @@ class Shelf(DiskFolder):
 
     @abstractmethod
     async def delete(self, files: list[str] | None = None) -> None:
-        """Deletes it. A folder on disk may hold a user's files too, which stay if `files` names the others."""
+        """Deletes it. Of a folder on disk, which may hold a user's things too, only `files` if given."""
 
     @contextmanager
     def _failures(self, remedy: str) -> Iterator[None]:
@@ -89,7 +89,7 @@ class FolderShelf(LocalFolder, Shelf):
         with self._failures(self.REMEDY), suppress(FileNotFoundError):
             for name in files or ():
                 (self.path / name).unlink()
-            if files is None or not await self.names():
+            if files is None:
                 shutil.rmtree(self.path)
 
 

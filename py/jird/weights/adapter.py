@@ -48,15 +48,6 @@ class Adapter:
             for name, factor in zip(factor_names(module), pair, strict=True)
         }
 
-    def require_fit(self, shapes: dict[str, tuple[int, ...]]) -> None:
-        """`shapes` are those of a model's matrices, by the name of their weight."""
-        for module, (a, b) in self.factors.items():
-            if shapes.get(f"{module}.weight") != (len(b), a.shape[1]):
-                raise CheckpointError(
-                    f"The adapter has factors for a {len(b)} by {a.shape[1]} matrix {module:.200}, which this "
-                    f"model lacks. Use it with the model that it was trained on ({self.base or 'unnamed':.200})."
-                )
-
     def files(self) -> dict[str, bytes]:
         settings = {
             "peft_type": "LORA",

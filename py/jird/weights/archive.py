@@ -67,7 +67,7 @@ class ZipFolder(Derived):
             self.holder, size = MemoryFolder(self.inner.label, {self.file: data}), len(data)
         tail = to_bytes(await self._bytes(max(size - LARGEST_DIRECTORY, 0), size))
         try:
-            with zipfile.ZipFile(_Tail(tail, size)) as archive:
+            with zipfile.ZipFile(Tail(tail, size - len(tail))) as archive:
                 return archive.infolist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise self._damaged(str(error)) from error
@@ -133,12 +133,19 @@ class _Inflated:
         self.taken = 0  # compressed bytes
 
 
-class _Tail(io.BytesIO):
+class Tail(io.BytesIO):
     """A file of which only the end is at hand."""
 
-    def __init__(self, tail: bytes, size: int) -> None:
+    def __init__(self, tail: bytes = b"", skipped: int = 0) -> None:
         super().__init__(tail)
-        self.skipped = size - len(tail)
+        self.skipped = skipped
+
+    def take(self) -> bytes:
+        """Hands over all that has been written."""
+        data = self.getvalue()
+        self.skipped += len(data)
+        super().seek(self.truncate(0))
+        return data
 
     def tell(self) -> int:
         return super().tell() + self.skipped

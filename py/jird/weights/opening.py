@@ -24,6 +24,14 @@ async def open_checkpoint(source: Source, refresh: bool) -> tuple[CachedFolder, 
     return folder, replace(checkpoint, adapters={"default": adapter}, active="default")
 
 
+async def read_adapter(source: object, token: str | None) -> Adapter:
+    origin = open_source(source, token=token).origin
+    try:
+        return await Adapter.read(origin)
+    finally:
+        origin.rest()
+
+
 def _base(source: Source, adapter: Adapter) -> str:
     """A file from elsewhere does not get to choose an address, or a path on this computer."""
     if base := adapter.base:

@@ -1,0 +1,136 @@
+"""Train a model from scratch, or fine-tune one. The same command again resumes a run that was stopped."""
+
+import asyncio
+import signal
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from dataclasses import fields
+from typing import Any
+
+from tqdm import tqdm
+
+from jird import train
+from jird.cli.loading import show_progress
+from jird.cli.terminal import say, show_status
+from jird.errors import RequestError
+from jird.train.settings import CHOICES, RANGES, Settings
+
+FLAGS = {
+    "a new model": {
+        "arch": "by default llama",
+        "size": "a preset for the sizes, the batch and the learning rate; by default small",
+        "layers": None,
+        "width": None,
+        "heads": None,
+        "tokenizer": "by default bpe",
+        "vocab": "the most tokens that the tokenizer may have",
+    },
+    "fine-tuning": {
+        "revision": "of a model on the Hub",
+        "lora": "train an adapter of this rank, and leave the model as it is",
+        "lora_alpha": "by default twice the rank",
+        "dtype": "of the matrices that are not trained",
+    },
+    "the run": {
+        "steps": None,
+        "seed": None,
+        "context": "tokens in a sequence",
+        "batch": "sequences at once",
+        "accumulate": "batches in a step",
+        "lr": "the peak learning rate",
+        "warmup": "steps; by default 5%% of them",
+        "weight_decay": None,
+        "clip": "the largest norm of the gradient; 0 is off",
+        "dropout": None,
+        "layer_drop": None,
+        "label_smoothing": None,
+        "validation": "the share of the data that is held out",
+        "column": "of a table, that holds the text",
+        "log_every": "steps",
+        "checkpoint_every": "steps; by default it goes by time",
+        "prompt": "what sample text starts from",
+        "sample_tokens": "0 writes no sample text",
+        "device": None,
+    },
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="texts or chats: files, folders or zips")
+    parser.add_argument("--out", required=True, metavar="DIR", help="for the model and its checkpoints")
+    _, tuning, run = groups = [parser.add_argument_group(title) for title in FLAGS]
+    tuning.add_argument("--from", dest="base", metavar="MODEL", help="a Hub id, a folder, a zip or a URL")
+    for group, flags in zip(groups, FLAGS.values(), strict=True):
+        for name, text in flags.items():
+            kind = type(RANGES[name][0]) if name in RANGES else str
+            metavar = None if name in CHOICES else {int: "N", float: "X"}.get(kind, "TEXT")
+            flag = "--" + name.replace("_", "-")
+            group.add_argument(flag, type=kind, choices=CHOICES.get(name), metavar=metavar, help=text)
+    tuning.add_argument(
+        "--train-layers", type=int, nargs="+", metavar="N", help="these alone; -1 is the last"
+    )
+    tuning.add_argument("--merge", metavar="DIR", help="also save the model with the adapter added in")
+    run.add_argument("--mixed-precision", action="store_true", default=None, help="keep activations as f16")
+    run.add_argument("--recompute", action="store_true", default=None, help="save memory, at a cost in time")
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.merge and not arguments.lora:
+        raise RequestError("--merge is for an adapter. Give --lora too, or leave it out.")
+    asyncio.run(_train(arguments, {field.name: getattr(arguments, field.name) for field in fields(Settings)}))
+
+
+async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
+    try:
+        run = await train.start(
+            arguments.files, out=arguments.out, on_progress=show_progress, on_estimate=_announce, **options
+        )
+    finally:
+        show_status("")
+    if run.info.step:
+        say(f"Going on from step {run.info.step:,}.")
+
+    def pause(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)  # so a second Ctrl-C does not wait for the checkpoint
+        run.pause()
+
+    usual = signal.signal(signal.SIGINT, pause)
+    with closing(run), tqdm(total=run.info.steps, initial=run.info.step, unit="step", disable=None) as bar:
+        training = asyncio.ensure_future(run.train(on_metrics=lambda metrics: bar.write(_line(metrics))))
+        while not training.done():
+            await asyncio.wait([training], timeout=0.25)
+            bar.update(run.info.step - bar.n)
+        info = training.result()
+    if info.step < info.steps:
+        say(
+            f"Paused at step {info.step:,}, and saved in {arguments.out}. The same command goes on from there."
+        )
+        raise KeyboardInterrupt
+    say(f"Saved in {arguments.out}. Try: jird chat {arguments.out}")
+    if arguments.merge:
+        await train.merge(arguments.out, out=arguments.merge, base=arguments.base)
+        say(f"Merged into {arguments.merge}.")
+
+
+def _announce(estimate: train.RunEstimate) -> None:
+    show_status("")
+    options = estimate.options
+    say(
+        f"Training {estimate.parameters:,} parameters for {options.steps:,} steps of "
+        f"{options.batch * options.accumulate} by {options.context} tokens, "
+        f"in about {estimate.memory_bytes / 1e6:,.0f} MB."
+    )
+
+
+def _line(metrics: train.Metrics) -> str:
+    parts = [
+        f"step {metrics.step:>{len(str(metrics.steps))}}",
+        f"loss {metrics.loss:.4f}",
+        *([] if metrics.validation_loss is None else [f"validation {metrics.validation_loss:.4f}"]),
+        f"perplexity {metrics.perplexity:.4g}",
+        f"accuracy {metrics.accuracy:.1%}",
+        f"norm {metrics.gradient_norm:.3g}",
+        f"lr {metrics.learning_rate:.2e}",
+        f"{metrics.tokens_per_second:,.0f} tokens/s",
+    ]
+    return "  ".join(parts) + ("" if metrics.sample is None else f"\n  {metrics.sample!r}")

@@ -1,0 +1,92 @@
+"""The model that a run starts from, and the files that it is saved as."""
+
+import json
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+from jird.errors import UnsupportedError
+from jird.graph import Array, Format
+from jird.models import LanguageModel, find_family
+from jird.tasks.blueprint import language_model
+from jird.train import scratch
+from jird.train.keeping import TEXT_FILES, Kept, in_parts
+from jird.weights import Checkpoint, Config, Stored, Weights, safetensors
+from jird.weights.cache import CachedFolder
+from jird.weights.checkpoint import INDEX
+from jird.weights.opening import open_checkpoint
+from jird.weights.sources import Source
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str | None  # its source. A model made from scratch has none, and no weights to read.
+    folder: CachedFolder
+    checkpoint: Checkpoint
+    config: dict[str, Any]
+    tensors: dict[str, Stored]
+
+    @classmethod
+    async def open(cls, source: Source, fresh: bool = False) -> Self:
+        folder, checkpoint = await open_checkpoint(source, refresh=False)
+        config = dict(checkpoint.config)
+        if fresh:
+            return cls(None, folder, checkpoint, config, scratch.tensors(config))
+        blueprint = await language_model(checkpoint)
+        config |= blueprint.config.values
+        spare = "lm_head.weight" if config.get("tie_word_embeddings") else None  # it would go stale
+        tensors = {name: each for name, each in blueprint.tensors.items() if name != spare}
+        return cls(folder.source, folder, checkpoint, config, tensors)
+
+    def network(self, format: Format) -> LanguageModel:
+        config = Config(self.config)
+        return find_family(config)(config, Weights(self.tensors, format))
+
+    def require_floats(self) -> None:
+        if self.checkpoint.gguf or any(each.encoding for each in self.tensors.values()):
+            raise UnsupportedError(
+                f"{self.name} is quantised or a GGUF file, so its weights cannot be changed and saved. "
+                "Use the safetensors model that it was made from, or keep to an adapter."
+            )
+
+    async def read(self, name: str) -> Array:
+        return await safetensors.read_floats(self.folder.origin, name, self.tensors[name])
+
+    async def text_files(self) -> dict[str, bytes]:
+        files = {name: await self.folder.origin.read(name) for name in TEXT_FILES}
+        return {name: data for name, data in files.items() if data is not None}
+
+    async def save(
+        self,
+        kept: Kept,
+        step: int,
+        files: Mapping[str, bytes],
+        changed: Collection[str],
+        read: Callable[[str], Awaitable[Array]],
+    ) -> None:
+        """Writes a Hugging Face folder in f32, with new values for the tensors that have `changed`."""
+        names = sorted(self.tensors, key=lambda name: (name in changed, self.tensors[name].start))
+        sizes = {name: 4 * prod(self.tensors[name].shape) for name in names}
+        parts = list(in_parts(sizes))
+        shards = {f"model-{i:05}-of-{len(parts):05}.safetensors": part for i, part in enumerate(parts, 1)}
+        settings = {name: value for name, value in self.config.items() if name != "torch_dtype"}
+        files = {**files, "config.json": json.dumps(settings | {"dtype": "float32"}, indent=2).encode()}
+        if parts[1:]:
+            places = {name: file for file, part in shards.items() for name in part}
+            index = {"metadata": {"total_size": sum(sizes.values())}, "weight_map": places}
+            files[INDEX] = json.dumps(index, indent=2).encode()
+        else:
+            shards = {"model.safetensors": names}
+
+        again = await kept.saved()
+        await kept.unsave()
+        try:
+            for file, part in shards.items():
+                if not again or part[-1] in changed:
+                    arrays = {name: await (read if name in changed else self.read)(name) for name in part}
+                    shaped = {name: array.reshape(self.tensors[name].shape) for name, array in arrays.items()}
+                    await kept.shelf.put(file, safetensors.encode(shaped))
+        finally:
+            self.folder.origin.rest()
+        await kept.save(step, files, sum(sizes.values()))

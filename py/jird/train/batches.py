@@ -1,0 +1,105 @@
+"""From documents and chats to token ids, and from those to the batch of any step.
+
+A token that the loss leaves out is held as its complement, ~id, which is negative.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from jird.errors import RequestError
+from jird.graph import Array
+from jird.tasks.language import Language
+
+Chat = Sequence[Mapping[str, Any]]
+
+
+def encode_text(text: str, language: Language) -> Array:
+    """It ends in the first of the model's stop tokens, which is the one for the end of a text."""
+    tokens = language.tokenizer.encode(text, add_special_tokens=True)
+    return np.array(tokens + sorted(language.stop_ids)[:1], np.int32)
+
+
+def encode_chat(chat: Chat, language: Language) -> Iterator[Array]:
+    """Each reply follows the very prompt that it would be asked with, and is learned up to its stop token.
+
+    That is one sequence, unless the template rewrites earlier turns, as those do that drop old thinking.
+    """
+    if (template := language.template) is None:
+        raise RequestError("This model has no chat template. Give it plain text, or choose a chat model.")
+    done, encode = "", language.tokenizer.encode
+    tokens: list[int] = []
+    for turn in (turn for turn, message in enumerate(chat) if turn and message["role"] == "assistant"):
+        whole = template.render(chat[: turn + 1], add_generation_prompt=False)
+        prompt = os.path.commonprefix([template.render(chat[:turn]), whole])  # noqa: RUF071 (not paths)
+        if not prompt.startswith(done):
+            yield np.array(tokens, np.int32)
+            done, tokens = "", []
+        reply = encode(whole[len(prompt) :])
+        end = max(
+            (at + 1 for at, token in enumerate(reply) if token in language.stop_ids), default=len(reply)
+        )
+        tokens += [
+            *(~token for token in encode(prompt[len(done) :])),
+            *reply[:end],
+            *(~t for t in reply[end:]),
+        ]
+        done = whole
+    yield np.array(tokens, np.int32)
+
+
+@dataclass(frozen=True)
+class Examples:
+    tokens: Array  # i32
+    spans: Array  # i32 [examples, 3]: a start and a stop in the tokens, and how far both may be moved on
+
+    @classmethod
+    def cut(cls, texts: Sequence[Array], chats: Sequence[Array], context: int) -> Self:
+        """Texts run on into each other. A chat stands alone, and is cut up only if it is too long."""
+        stream = sum(map(len, texts))
+        tokens = np.concatenate([np.zeros(0, np.int32), *texts, *chats])
+        starts = np.minimum(np.arange(0, stream - 1, context), max(stream - context - 1, 0))
+        stops = np.minimum(starts + context + 1, stream)
+        spans = np.stack([starts, stops, np.minimum(stream - stops, context - 1)], axis=1).tolist()
+        end = stream
+        for chat in chats:
+            first, end = end, end + len(chat)
+            windows = ((start, min(start + context + 1, end)) for start in range(first, end - 1, context))
+            spans += [(start, stop, 0) for start, stop in windows if tokens[start + 1 : stop].max() >= 0]
+        return cls(tokens, np.array(spans, np.int32).reshape(-1, 3))
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def rows(self, spans: Array, context: int) -> tuple[Array, Array]:
+        """Ids and targets [rows, context]. A target that is not to be learned is negative."""
+        at = spans[:, :1] + np.arange(context + 1)
+        rows = np.where(at < spans[:, 1:2], np.take(self.tokens, at, mode="clip"), ~0)
+        return np.maximum(rows, ~rows)[:, :-1], rows[:, 1:]
+
+    def sample(self, count: int, context: int) -> tuple[Array, Array]:
+        """At most so many rows, evenly spread and always the same."""
+        return self.rows(self.spans[:: -(-len(self) // count)], context)
+
+
+class Batches:
+    """An epoch takes each example once, in its own order. A batch depends on the seed and the step alone."""
+
+    def __init__(self, examples: Examples, rows: int, context: int, seed: int) -> None:
+        self.examples, self.rows, self.context, self.seed = examples, rows, context, seed
+        self._epoch, self._spans = -1, examples.spans
+
+    def __getitem__(self, step: int) -> tuple[Array, Array]:
+        spans = [self._span(*divmod(step * self.rows + row, len(self.examples))) for row in range(self.rows)]
+        return self.examples.rows(np.array(spans), self.context)
+
+    def _span(self, epoch: int, index: int) -> Array:
+        if epoch != self._epoch:
+            chance, spans = np.random.RandomState([self.seed, epoch]), self.examples.spans
+            # So that the model does not see the same windows of a text in every epoch.
+            shifts = np.minimum(spans[:, 2:], chance.randint(self.context))
+            self._epoch, self._spans = epoch, chance.permutation(spans[:, :2] + shifts)
+        return np.asarray(self._spans[index])

@@ -1,0 +1,45 @@
+"""What training hands back."""
+
+from dataclasses import dataclass
+
+from jird.train.settings import Settings
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """At a log point. `loss` and `gradient_norm` are means over the steps since the last one."""
+
+    step: int
+    steps: int
+    loss: float
+    validation_loss: float | None  # without one, the next two are those of the training batches
+    perplexity: float
+    accuracy: float
+    gradient_norm: float
+    learning_rate: float
+    tokens_per_second: float
+    memory_bytes: int
+    seconds_left: float
+    sample: str | None
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    name: str
+    source: str | None  # what `jird.load` takes, once a model is saved
+    model: str  # the architecture, or the base
+    adapter: bool
+    step: int
+    steps: int
+    context: int
+    parameters: int  # that are trained
+    nbytes: int  # that are stored
+    updated: float  # seconds since 1970
+
+
+@dataclass(frozen=True)
+class RunEstimate:
+    parameters: int
+    memory_bytes: int
+    download_bytes: int
+    options: Settings  # with the defaults filled in

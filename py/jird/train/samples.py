@@ -1,0 +1,46 @@
+"""Sample text, from the weights that are being trained."""
+
+from contextlib import aclosing
+from itertools import takewhile
+
+from jird.compiler import Backend
+from jird.graph import Sampling
+from jird.layers import Step
+from jird.models import LanguageModel
+from jird.tasks.decoder import Decoder
+from jird.tasks.language import Language
+from jird.train.settings import Settings
+
+TEMPERATURE = 0.7  # for a text, which a small model would otherwise soon repeat. A reply is greedy.
+
+
+class Sampler:
+    """Each sample has the same prompt and the same noise, so only the model differs."""
+
+    def __init__(self, language: Language, settings: Settings, chats: bool) -> None:
+        self.language, self.count, self.chats = language, settings.sample_tokens, chats
+        self.sampling = Sampling(temperature=0.0 if chats else TEMPERATURE, seed=settings.seed)
+        text = settings.prompt or "\n"
+        if chats:
+            self.prompt = language.chat_prompt([{"role": "user", "content": text}], thinking=False)
+        else:
+            self.prompt = language.tokenizer.encode(text, add_special_tokens=True)
+
+    def use(self, network: LanguageModel, backend: Backend) -> None:
+        context = min(len(self.prompt) + self.count, network.longest_context)
+        self.prompt = self.prompt[-max(context - self.count, context // 2, 1) :]
+        self.decoder = Decoder(network, Step(context, "f32"), backend) if self.count else None
+
+    async def write(self) -> str | None:
+        """A reply, or the prompt and what follows it."""
+        if (decoder := self.decoder) is None:
+            return None
+        decoder.tokens.clear()  # its cache is of older weights
+        tokens = [] if self.chats else list(self.prompt)
+        room = min(self.count, decoder.step.context - len(self.prompt))
+        async with aclosing(decoder.draw(self.prompt, [], room, self.sampling)) as draws:
+            async for drawn in draws:
+                tokens += takewhile(lambda token: token not in self.language.stop_ids, drawn)
+                if self.language.stop_ids.intersection(drawn):
+                    break
+        return self.language.tokenizer.decode(tokens, skip_special_tokens=True)

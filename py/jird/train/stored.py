@@ -1,0 +1,94 @@
+"""What has been trained, for a user to look over, merge, take away and delete."""
+
+import os
+import zipfile
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from jird import host
+from jird.errors import JirdError, RequestError
+from jird.graph import F32, Array
+from jird.tasks.adapted import fitted, matrices
+from jird.train.base import Base
+from jird.train.keeping import Kept, Record
+from jird.train.results import Metrics, RunInfo
+from jird.weights.archive import Tail
+from jird.weights.opening import read_adapter
+from jird.weights.sources import open_source
+
+Name = str | os.PathLike[str]
+
+
+async def runs() -> list[RunInfo]:
+    """Those in a browser's storage, or in the folders of the working directory. Newest first."""
+    found = []
+    for shelf in await host.shelves():
+        with suppress(JirdError):
+            found.append(await Kept(shelf.label).info())
+    return sorted(found, key=lambda info: -info.updated)
+
+
+async def history(name: Name) -> list[Metrics]:
+    """A run's log points, up to its last checkpoint."""
+    kept = Kept(name)
+    await kept.require_record()
+    manifest = await kept.manifest()
+    return [Metrics(**each) for each in (manifest.history if manifest else ())]
+
+
+async def remove(name: Name) -> None:
+    """Deletes a run with its checkpoint and its saved model, if it is still there."""
+    kept = Kept(name)
+    if await kept.start.names():
+        await kept.delete()
+
+
+async def merge(adapter: Name, *, out: Name, base: Name | None = None, token: str | None = None) -> str:
+    """Saves a model with an adapter added into its weights, and gives what `jird.load` takes to open it."""
+    kept = Kept(out)
+    await kept.require_free()
+    model = await Base.open(open_source(adapter if base is None else base, token=token))
+    try:
+        checkpoint = model.checkpoint
+        lora = (
+            checkpoint.adapters.get(checkpoint.active or "")
+            if base is None
+            else await read_adapter(adapter, token)
+        )
+        if lora is None:
+            raise RequestError(f"{adapter} is a model with no adapter. Name the adapter to merge.")
+        model.require_floats()
+        weights = matrices(model.network(F32))
+        changed = {
+            weights[module].name: (weights[module], *pair)
+            for module, pair in fitted(lora, weights).factors.items()
+        }
+
+        async def read(name: str) -> Array:
+            weight, a, b = changed[name]
+            change = b * lora.scale @ a
+            return np.asarray(await model.read(name) + (change.T if weight.transposed else change))
+
+        files = await model.text_files()
+        parameters = sum(prod(tensor.shape) for tensor in model.tensors.values())
+        await kept.begin(Record(str(model.name), False, parameters), {})
+        await model.save(kept, 0, files, changed, read)
+    finally:
+        model.folder.origin.rest()
+    return kept.shelf.source
+
+
+async def archive(name: Name) -> AsyncGenerator[bytes, None]:
+    """A run's saved model as a zip, a member at a time."""
+    kept, sink = Kept(name), Tail()
+    await kept.require_record()
+    if not await kept.saved():
+        raise RequestError(f"The run {name} has saved no model yet. Resume it, then let it end or pause it.")
+    with zipfile.ZipFile(sink, "w") as zipped:
+        for file in await kept.model_files():
+            zipped.writestr(file, await kept.file(kept.shelf, file))
+            yield sink.take()
+    yield sink.take()

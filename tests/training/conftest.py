@@ -1,0 +1,27 @@
+import pytest
+
+from checkpoints import save_tiny
+from engine.conftest import pytest_pyfunc_call  # noqa: F401
+from jird import host
+from jird.host.shelf import StoreShelf
+from loading.memory_store import MemoryStore
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """The folder of a tiny Qwen3 with a chat template."""
+    save_tiny(folder := tmp_path_factory.mktemp("base"), "qwen3")
+    return folder
+
+
+@pytest.fixture
+def store(monkeypatch):
+    """Runs are kept as in a browser, in records of this store."""
+    store = MemoryStore()
+
+    async def stores():
+        return [store]
+
+    monkeypatch.setattr(host, "open_shelf", lambda name: StoreShelf(name, stores))
+    monkeypatch.setattr(host, "shelves", lambda: StoreShelf.all(stores))
+    return store
