@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import files
 import kit
@@ -18,9 +19,11 @@ import kit
 HERE = Path(__file__).resolve().parent
 
 
-def report(label: str, *command: str | Path, **environment: str) -> None:
+def report(label: str, *command: str | Path, **environment: str) -> Any:
     output = subprocess.check_output(command, text=True, env=os.environ | environment)
-    print(json.dumps({label: json.loads(output.splitlines()[-1])}), flush=True)
+    result = json.loads(output.splitlines()[-1])
+    print(json.dumps({label: result}), flush=True)
+    return result
 
 
 def compare(work: Path, shapes: list[str], dtypes: list[str]) -> None:
@@ -51,7 +54,8 @@ def main() -> None:
     offline.add_argument("--packed", action="store_true", help="use .build/ as it is, with no network")
     arguments = parser.parse_args()
     if not arguments.packed:
-        kit.pack(arguments.pack or "{}.{}".format(*sys.version_info))
+        kit.pack()
+        kit.pack_rival(arguments.pack or "{}.{}".format(*sys.version_info))
     if not arguments.pack:
         with TemporaryDirectory() as work:
             compare(Path(work), arguments.shapes, arguments.dtypes)

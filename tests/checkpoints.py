@@ -27,6 +27,46 @@ SHAPES = {
     },
     "qwen2": {"hidden_size": 70, "num_attention_heads": 7, "num_key_value_heads": 1},
     "qwen3": {"hidden_size": 50, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 24},
+    "qwen3_5_text": {
+        "hidden_size": 54, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 24,
+        "linear_num_key_heads": 2, "linear_num_value_heads": 6,
+        "linear_key_head_dim": 10, "linear_value_head_dim": 7,
+        "num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    },
+    "lfm2": {
+        "hidden_size": 66, "num_attention_heads": 3, "num_key_value_heads": 1, "block_multiple_of": 5,
+        "num_hidden_layers": 3, "full_attn_idxs": [1],
+    },
+    "gemma3_text": {
+        "hidden_size": 54, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 24,
+        "num_hidden_layers": 3, "sliding_window_pattern": 2, "sliding_window": 37,
+        "query_pre_attn_scalar": 19,
+    },
+    "gemma4_text": {
+        "hidden_size": 54, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "head_dim": 12, "global_head_dim": 24, "sliding_window": 21, "final_logit_softcapping": 3.0,
+        "num_hidden_layers": 5, "num_kv_shared_layers": 2, "use_double_wide_mlp": True,
+        "layer_types": [f"{kind}_attention" for kind in ("sliding", "full", "sliding", "sliding", "full")],
+        "vocab_size_per_layer_input": 263, "hidden_size_per_layer_input": 10,
+    },
+    "gpt2": {"hidden_size": 66, "num_attention_heads": 3, "n_inner": 101},
+}
+# The multimodal wrappers around those, each with the smallest of towers.
+TOWER = {"hidden_size": 32, "intermediate_size": 32}
+WRAPPERS = {
+    "qwen3_5": {
+        "vision_config": TOWER | {"depth": 1, "num_heads": 2, "out_hidden_size": 54},
+        "tie_word_embeddings": True,
+    },
+    "gemma3": {
+        "vision_config": TOWER | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28},
+        "mm_tokens_per_image": 4,
+    },
+    "gemma4": {
+        "vision_config": TOWER
+        | {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
+        | {"position_embedding_size": 64},
+    },
 }
 
 
@@ -52,15 +92,24 @@ def save_tiny(folder, family="llama", dtype=torch.float32, shard_size="1GB", **s
         "bos_token_id": None,
         "eos_token_id": 257,
     }
-    config = transformers.AutoConfig.for_model(family, **common | SHAPES[family] | settings)
+    loader = transformers.AutoModelForCausalLM
+    if family in WRAPPERS:
+        loader = transformers.AutoModelForImageTextToText
+        text = common | SHAPES[f"{family}_text"] | settings
+        config = transformers.AutoConfig.for_model(family, text_config=text, **WRAPPERS[family])
+    else:
+        if family == "gpt2":
+            del common["intermediate_size"]
+        config = transformers.AutoConfig.for_model(family, **common | SHAPES[family] | settings)
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = loader.from_config(config)
+    scalars = [(name, value) for name, value in model.named_buffers() if name.endswith("layer_scalar")]
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            if "norm" in name:
+        for name, parameter in [*model.named_parameters(), *scalars]:
+            if any(part in name for part in ("norm", "ln_", "layer_scalar")):
                 parameter.uniform_(0.5, 1.5)
             else:
-                parameter.normal_(0, 0.3 if name.endswith("bias") else 0.15)
+                parameter.normal_(0, 0.3 if name.endswith(("bias", "A_log")) else 0.15)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     save_tokenizer(folder)
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    return loader.from_pretrained(folder, dtype=torch.float32).eval()

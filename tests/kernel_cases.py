@@ -171,6 +171,96 @@ def attention_without_cache(b, size):
     return [g.Attention(q, k, v, size, size**-0.5)]
 
 
+@case(window=[0, 9, 70], tokens=[1, 150])
+def two_way_attention(b, window, tokens):
+    q = b.x(tokens, 40)
+    k, v = (b.slot(b.normal(2, tokens, 20) * 2, q.cursor) for _ in range(2))
+    return [g.Attention(q, k, v, 10, 0.3, causal=False, window=window)]
+
+
+@case(tokens=[1, 35])
+def cross_attention(b, tokens):
+    q = g.Rope(b.x(tokens, 36, (4, 0)), b.rope_table(40, 12))
+    k, v = (b.cache(b.normal(2, 200, 36), "f16") for _ in range(2))
+    return [g.Attention(q, k, v, 12, 0.3, extent=b.cursor((100, 92), (0, 7)))]
+
+
+@case(tokens=[1, 37], window=[5, 100], readers=[1, 2])
+def ring_attention(b, tokens, window, readers):
+    """As in Gemma 4, values have a norm without a gain, and a second layer may read the same cache."""
+    b.tuning = replace(b.tuning, unsplit=50)
+    x = b.x(tokens, 20, (1000, 3))
+    q, k, v = (b.linear(x, 8 * heads) for heads in (4, 2, 2))
+    k, v = (g.Store(b.cache(b.normal(2, window + 37, 16), "f32"), t) for t in (k, g.RMSNorm(v, 8, 1e-2)))
+    for _ in range(readers):
+        q = g.Attention(b.norm(q, 8), k, v, 8, 1.0, window=window)
+    return [q]
+
+
+@case(kind=[(24, 8, False), (10, 6, False), (12, 8, True)])
+def partial_rope(b, kind):
+    size, turned, adjacent = kind
+    both = b.x(5, 6 * size, (11, 2))
+    x, gate = (g.Columns(both, start, 3 * size, size, 2 * size) for start in (0, size))
+    normed = g.RMSNorm(x, b.vector(size), 1e-2, offset=1.0)
+    return [g.Rope(normed, b.rope_table(16, turned), size, adjacent), gate]
+
+
+@case(width=[7, 520])
+def layer_norm(b, width):
+    x = b.x(5, width) + 3
+    return [g.LayerNorm(x, b.vector(width), bias, 1e-2) * b.vector(1) + x for bias in (None, b.vector(width))]
+
+
+@case(scale=[1, 300])
+def functions(b, scale):
+    x = b.x(3, 70)
+    y = x * scale
+    small = x / 2 - b.vector(70) + g.sin(x) * b.slot(b.normal(2, 3, 1) / 9, x.cursor)
+    return [small, g.minimum(g.relu(y), 2), *(f(y) for f in (g.gelu, g.gelu_tanh, g.sigmoid, g.tanh))]
+
+
+@case(tokens=[1, 70])
+def positions(b, tokens):
+    return [g.Gather(b.matrix(90, 9), g.Positions(b.x(tokens, 1, (11, 0))))]
+
+
+def and_state(b, op, shape):
+    """The op's result, and that of a second step, which shows the state that the first one left."""
+    state = b.slot(b.normal(2, *shape))
+    first = op(state, None)
+    return [first, op(state, first)]
+
+
+@case(tokens=[1, 2, 21], kind=[(7, 4), (264, 3)])
+def short_convolution(b, tokens, kind):
+    width, size = kind
+    x, taps = b.x(tokens, width, (5, 0)), b.vector(width * size)
+
+    def step(state, before):
+        return g.silu(g.ShortConvolution(before or x, taps, state))
+
+    return and_state(b, step, (size - 1, width))
+
+
+@case(tokens=[1, 21], kind=[(1, 3, 6, 5), (2, 2, 128, 40)])
+def delta_rule(b, tokens, kind):
+    key_heads, heads, key_size, value_size = kind
+    qkv = b.x(tokens, 2 * key_heads * key_size + heads * value_size, (5, 0))
+    log_rate, bias = b.vector(heads), b.vector(heads)
+
+    def step(state, before):
+        gates = (b.linear(before or qkv, heads) for _ in range(2))
+        return g.DeltaRule(qkv, next(gates) * 3 - 5, next(gates), log_rate, bias, key_size, state)
+
+    return and_state(b, step, g.DeltaRule.state_shape(heads, key_size, value_size))
+
+
+@case(width=[3, 70000])
+def copy(b, width):
+    return [g.Copy(b.slot(b.normal(1, 3, width)), b.slot(b.normal(1, 3, width)))]
+
+
 def self_attention(b, tokens, positions, size, group, encoding, normed=True):
     context = max(positions) + tokens
     x, table = b.x(tokens, 20, positions), b.rope_table(context, size)
@@ -219,5 +309,9 @@ SAMPLE = [
     "last-13",
     "prefill_attention-10-f16",
     "decode_attention-(24,7)-f16",
+    "ring_attention-1-100-2",
+    "layer_norm-520",
+    "short_convolution-21-(7,4)",
+    "delta_rule-21-(1,3,6,5)",
 ]
 assert set(SAMPLE) <= set(CASES)

@@ -2,17 +2,12 @@
 //
 // A workgroup takes one split and up to four query heads that share a key head, so the cache is read once
 // for all four. Those heads are the lanes of every vec4f below that is not a quad.
-// The last split also prepares the new key and value and writes them to the cache, for later steps.
+// Unless they are there already, the last split prepares the new key and value and writes them to the cache.
 
 #include "parts/bindings.wgsl"
 #include "parts/softmax.wgsl"
 #include "parts/partials.wgsl"
-#from "parts/prepare.wgsl" import keep, prepare
-#for name in "qkv"
-{{ prepare(name, size, *steps[loop.index0]) }}
-#endfor
-{{ keep("k", "keys", bindings[0].encoding) }}
-{{ keep("v", "values", bindings[1].encoding) }}
+#include "parts/new_token.wgsl"
 
 #set quads = (size + 3) // 4
 #set strands = [256 // quads, 64] | min
@@ -43,10 +38,10 @@ fn dot_queries(key: vec4f, quad: u32) -> vec4f {
 // Waiting for loads is most of what a tile costs, so they all start together, a tile ahead.
 #macro fetch(declare, tile)
     #for i in range(0, quads, 4)
-    {{ declare }}next_key{{ i }} = keys_quad(min(base + {{ tile }} + thread / 4u, last), kv_head, {{ i }}u + thread % 4u);
+    {{ declare }}next_key{{ i }} = keys_quad(key_row(batch, min({{ tile }} + thread / 4u, last)), kv_head, {{ i }}u + thread % 4u);
     #endfor
     #for j in range(keys_a_strand)
-    {{ declare }}next_value{{ j }} = values_quad(min(base + {{ tile }} + strand + {{ j }}u * STRANDS, last), kv_head, quad);
+    {{ declare }}next_value{{ j }} = values_quad(key_row(batch, min({{ tile }} + strand + {{ j }}u * STRANDS, last)), kv_head, quad);
     #endfor
 #endmacro
 
@@ -54,35 +49,36 @@ fn dot_queries(key: vec4f, quad: u32) -> vec4f {
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let batch = group.z;
     let position = cursors[batch].position;
-    if group.y >= split_count(position) { return; }
-    let start = group.y * split_size(position);
-    let end = min(start + split_size(position), position);
+    let keys = cached_keys(batch);
+    if group.y >= split_count(keys) { return; }
+    let start = first_key(position) + group.y * split_size(keys);
+    let end = min(start + split_size(keys), first_key(position) + keys);
     let kv_head = group.x / CREWS;
     let first_head = kv_head * GROUP + group.x % CREWS * 4u;
     let heads = min((kv_head + 1u) * GROUP - first_head, 4u);
-    let base = batch * {{ context }}u;
     let quad = thread % QUADS;
     let strand = thread / QUADS;
-    let last = base + max(end, 1u) - 1u;
+    let last = max(end, 1u) - 1u;
 {{ fetch("var ", "start") }}
 
     for (var i = thread; i < QUADS * heads; i += THREADS) {
         queries[i] = prepared_q(batch, first_head + i / QUADS, i % QUADS, position) * {{ scale }};
     }
-    // The last two strands are the likeliest to have had no query to prepare.
-    let has_new = group.y + 1u == split_count(position);
-    var fresh = vec4f();
-    if has_new && strand == STRANDS - 2u {
-        fresh = keep_k(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
-    } else if has_new && strand == STRANDS - 1u {
-        fresh = keep_v(batch, kv_head, quad, position, base + position, group.x % CREWS == 0u);
-    }
-    workgroupBarrier();
 
     // Each strand runs its own softmax, over every STRANDS-th key.
     var largest = vec4f(LOWEST);
     var total = vec4f();
     var mixed = mat4x4f();
+#if steps[1:]
+    // The last two strands are the likeliest to have had no query to prepare.
+    let has_new = group.y + 1u == split_count(keys);
+    var fresh = vec4f();
+    if has_new && strand == STRANDS - 2u {
+        fresh = keep_k(batch, kv_head, quad, position, key_row(batch, position), group.x % CREWS == 0u);
+    } else if has_new && strand == STRANDS - 1u {
+        fresh = keep_v(batch, kv_head, quad, position, key_row(batch, position), group.x % CREWS == 0u);
+    }
+    workgroupBarrier();
     if strand == STRANDS - 2u { dots[quad] = dot_queries(fresh, quad); }
     workgroupBarrier();
     if has_new && strand == STRANDS - 1u {
@@ -91,6 +87,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         total = vec4f(1.0);
         mixed = mat4x4f(fresh, fresh, fresh, fresh);
     }
+#endif
     workgroupBarrier();
 
     for (var tile = start; tile < end; tile += TILE) {

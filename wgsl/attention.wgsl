@@ -1,4 +1,4 @@
-// Causal attention for a step of many tokens. The scores never leave the workgroup.
+// Attention for a step of many tokens. The scores never leave the workgroup.
 //
 // A workgroup takes 32 queries of one head, and walks the keys in tiles of 64. Its threads stand in 8 rows
 // of 16. A row shares four queries, which are the lanes of every vec4f below that is not a quad.
@@ -6,6 +6,7 @@
 
 #include "parts/bindings.wgsl"
 #include "parts/softmax.wgsl"
+#include "parts/reach.wgsl"
 
 #set quads = (size + 3) // 4
 #set owned = (quads + 15) // 16
@@ -22,7 +23,7 @@ var<workgroup> by_query: array<vec4f, 512>;  // eight quads of each query, then 
 #macro fetch(declare, tile, stage)
     #for j in range(4)
     {{ declare }}next_key{{ j }} =
-        keys_quad(base + min({{ tile }} + {{ j * 16 }}u + line, end - 1u), kv_head, {{ stage }} * 8u + staged);
+        keys_quad(key_row(group.z, min({{ tile }} + {{ j * 16 }}u + line, end - 1u)), kv_head, {{ stage }} * 8u + staged);
     #endfor
     #for j in range(2)
     {{ declare }}next_query{{ j }} =
@@ -32,7 +33,7 @@ var<workgroup> by_query: array<vec4f, 512>;  // eight quads of each query, then 
 #macro fetch_values(declare, key)
     #for i in range(0, fetched * 128, 128)
     {{ declare }}next_value{{ i }} =
-        values_quad(base + min({{ key }} + ({{ i }}u + thread) / QUADS, end - 1u), kv_head, ({{ i }}u + thread) % QUADS);
+        values_quad(key_row(group.z, min({{ key }} + ({{ i }}u + thread) / QUADS, end - 1u)), kv_head, ({{ i }}u + thread) % QUADS);
     #endfor
 #endmacro
 
@@ -46,9 +47,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let across = thread % 32u / 4u * 2u + thread % 2u;
     let down = thread / 32u * 2u + thread / 2u % 2u;
     let tokens = first + down * 4u + vec4u(0u, 1u, 2u, 3u);
-    let clamped = min(tokens, vec4u(cursor.length - 1u));
-    let base = group.z * {{ context }}u;
-    let end = cursor.position + min(first + 32u, cursor.length);
+    let positions = cursor.position + min(tokens, vec4u(cursor.length - 1u));
+    let starts = vec4u({% for t in range(4) %}first_key(positions[{{ t }}]), {% endfor %});
+    let ends = vec4u({% for t in range(4) %}end_key(group.z, positions[{{ t }}]), {% endfor %});
+    let start = first_key(cursor.position + first);
+    let end = end_key(group.z, cursor.position + min(first + 32u, cursor.length) - 1u);
 
     var largest = vec4f(LOWEST);
     var total = vec4f();
@@ -58,9 +61,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     let staged = thread % 8u;
     let line = thread / 8u;
-{{ fetch("var ", "0u", "0u") }}
+{{ fetch("var ", "start", "0u") }}
 
-    for (var tile = 0u; tile < end; tile += 64u) {
+    for (var tile = start; tile < end; tile += 64u) {
     #for j in range(4)
         let key{{ j }} = tile + {{ j * 16 }}u + across;
         var score{{ j }} = vec4f();
@@ -88,7 +91,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         }
 {{ fetch_values("    var ", "tile") }}
     #for j in range(4)
-        let seen{{ j }} = vec4u(key{{ j }}) <= cursor.position + clamped;
+        let seen{{ j }} = (vec4u(key{{ j }}) >= starts) & (vec4u(key{{ j }}) < ends);
         score{{ j }} = select(vec4f(LOWEST), score{{ j }} * {{ scale }}, seen{{ j }});
     #endfor
         by_query[across * 8u + down] = max(max(score0, score1), max(score2, score3));

@@ -14,6 +14,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if head >= {{ heads }}u || id.y >= live_tokens(id.z) { return; }
     let at = id.z * TOKENS + id.y;
     let position = cursors[id.z].position + id.y;
-    let destination = {{ "id.z * %du + position" % context if context else "at" }};
+    let destination = {{ "id.z * %du + position %% %du" % (context, context) if context else "at" }};
     keep_x(at, head, quad, position, destination, true);
 }

@@ -6,7 +6,7 @@
 
 @compute @workgroup_size(QUADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) quad: u32) {
-    let count = split_count(cursors[group.z].position);
+    let count = split_count(cached_keys(group.z));
     var largest = vec4f(LOWEST);
     var total = vec4f();
     var mixed = vec4f();

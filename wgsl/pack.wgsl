@@ -8,6 +8,8 @@ struct Job {
     width: u32,
     row_words: u32,
     code_words: u32,
+    row_step: u32,  // from a value in `source` to the one below it
+    column_step: u32,  // and to the one beside it
 }
 
 {{ bind.job }} job: Job;
@@ -23,7 +25,7 @@ var<private> count: u32;
 
 fn value(i: u32) -> f32 {
     if i >= count { return 0.0; }
-    let at = start + i;
+    let at = start + i * job.column_step;
 #if stored.name == "f32"
     return bitcast<f32>(source[at]);
 #elif stored.name == "f16"
@@ -125,7 +127,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     for (var task = id.x; task < job.rows * groups; task += THREADS) {
         let row = task / groups;
         let group = task % groups;
-        start = job.start + row * job.width + group * SIZE;
+        start = job.start + row * job.row_step + group * SIZE * job.column_step;
         count = min(SIZE, job.width - group * SIZE);
         let destination = job.destination + row * job.row_words;
         let affine = {{ "fit()" if format.group else "0u" }};

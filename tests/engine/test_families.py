@@ -22,6 +22,24 @@ VARIANTS = {
     },
     "qwen2": {"family": "qwen2", "dtype": torch.float16},
     "qwen3": {"family": "qwen3", "dtype": torch.bfloat16, "shard_size": "40KB", "rms_norm_eps": 0.01},
+    "qwen3.5": {"family": "qwen3_5", "dtype": torch.bfloat16},
+    "qwen3.5-text": {"family": "qwen3_5_text", "attention_bias": True, "linear_conv_kernel_dim": 2},
+    "lfm2": {"family": "lfm2", "dtype": torch.bfloat16},
+    "lfm2-biased": {"family": "lfm2", "conv_bias": True, "block_auto_adjust_ff_dim": False},
+    "gemma3": {
+        "family": "gemma3",
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        },
+    },
+    "gemma3-text": {"family": "gemma3_text", "dtype": torch.bfloat16, "final_logit_softcapping": 2.0},
+    "gemma4": {"family": "gemma4", "dtype": torch.bfloat16, "shard_size": "90KB"},
+    "gemma4-text": {
+        "family": "gemma4_text", "attention_k_eq_v": True, "num_global_key_value_heads": 1,
+        "hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0, "tie_word_embeddings": False,
+    },
+    "gpt2": {"family": "gpt2"},
 }
 IDS = np.random.default_rng(0).integers(0, 263, 141).tolist()
 

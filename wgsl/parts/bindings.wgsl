@@ -6,8 +6,8 @@
 //
 // A row is batch * tokens + token.
 
-#set VECTORS = {"f32": "vec4f", "f16": "vec2u", "q8": "u32"}
-#set SCALARS = {"f32": "f32", "f16": "u32", "q8": "u32"}
+#set VECTORS = {"f32": "vec4f", "f16": "vec2u", "half": "vec2u", "q8": "u32"}
+#set SCALARS = {"f32": "f32", "f16": "u32", "half": "u32", "q8": "u32"}
 #for binding in bindings
 #if not binding.name
 @group(0) @binding({{ loop.index0 }}) var<storage, {{ "read_write" if binding.writable else "read" }}>
@@ -24,12 +24,24 @@ fn pack_halves(pair: vec2f) -> u32 {
     return pack2x16float(clamp(pair, vec2f(-65504.0), vec2f(65504.0)));
 }
 
-#for name, index, stride, offset, span, width in accesses
+// Training must see an overflow, and WGSL does not say what pack2x16float makes of one.
+fn pack_or_overflow(pair: vec2f) -> u32 {
+    let over = (bitcast<vec2u>(pair) & vec2u(0x7fffffffu)) > vec2u(bitcast<u32>(65504.0f));
+    return pack2x16float(select(pair, vec2f(), over)) | dot(vec2u(over), vec2u(0x7c00u, 0x7c000000u));
+}
+
+#for name, index, stride, offset, span, width, run, pitch, plus in accesses
 #set binding = bindings[index]
 #set buffer = "buffer" ~ index
-#set half = binding.encoding == "f16"
+#set half = binding.encoding in ("f16", "half")
+#set pack = "pack_or_overflow" if binding.encoding == "half" else "pack_halves"
 #set element = "row * %du + %du + column" % (stride, offset)
 #set whole_quad = "row * %du + %du + part * %du + quad" % (stride // 4, offset // 4, span // 4)
+#if run
+    #set element = element ~ " + column / %du * %du" % (run, pitch - run)
+    #set whole_quad = whole_quad ~ " + (part * %du + quad) / %du * %du" % (span // 4, run // 4, (pitch - run) // 4)
+#endif
+#set added = " + %r" % plus if plus else ""
 #if binding.encoding == "q8"
 #include "parts/q8_view.wgsl"
 #else

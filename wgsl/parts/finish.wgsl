@@ -1,10 +1,6 @@
 // What a projection does with its sums: the bias, the fused elementwise tail, and the store.
 
-#include "parts/elementwise.wgsl"
-
-fn tail(at: u32, column: u32, y0: f32, y1: f32) -> f32 {
-    return {{ formula }};
-}
+#include "parts/tail.wgsl"
 
 // `sums` are the products of token `at` with four rows of this shard, from `row` on.
 fn finish(at: u32, row: u32, sums: vec4f) {
@@ -16,10 +12,6 @@ fn finish(at: u32, row: u32, sums: vec4f) {
     set_out(at, first / 2u, tail(at, first / 2u, y.x, y.y));
     if row + 2u < ROWS { set_out(at, first / 2u + 1u, tail(at, first / 2u + 1u, y.z, y.w)); }
 #else
-    set_out_quad(at, 0u, first / 4u, vec4f(
-    #for i in range(4)
-        tail(at, first + {{ i }}u, y[{{ i }}], 0.0),
-    #endfor
-    ));
+    set_out_quad(at, 0u, first / 4u, tail_quad(at, first, y));
 #endif
 }

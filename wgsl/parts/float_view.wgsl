@@ -3,19 +3,19 @@
 #if not half
 fn {{ name }}_at(row: u32, column: u32) -> f32 {
     let i = {{ element }};
-    return {{ buffer }}{{ "[i / 4u][i % 4u]" if binding.quads else "[i]" }};
+    return {{ buffer }}{{ "[i / 4u][i % 4u]" if binding.quads else "[i]" }}{{ added }};
 }
-#elif not binding.quads
+#else
 fn {{ name }}_at(row: u32, column: u32) -> f32 {
     let i = {{ element }};
-    return unpack2x16float({{ buffer }}[i / 2u])[i % 2u];
+    return unpack2x16float({{ buffer }}{{ "[i / 4u][i / 2u % 2u]" if binding.quads else "[i / 2u]" }})[i % 2u];
 }
 #endif
 
 fn {{ name }}_quad(row: u32, part: u32, quad: u32) -> vec4f {
 #if binding.quads
     let stored = {{ buffer }}[{{ whole_quad }}];
-    let values = {{ "vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y))" if half else "stored" }};
+    let values = {{ "vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y))" if half else "stored" }}{{ added }};
     return {{ "select(vec4f(), values, quad < %du)" % (span // 4) if span % 32 else "values" }};
 #else
     let wanted = quad * 4u + vec4u(0u, 1u, 2u, 3u);
@@ -35,14 +35,14 @@ fn set_{{ name }}(row: u32, column: u32, value: f32) {
 fn set_{{ name }}_quad(row: u32, part: u32, quad: u32, values: vec4f) {
 #if binding.quads
     {{ buffer }}[{{ whole_quad }}] =
-        {{ "vec2u(pack_halves(values.xy), pack_halves(values.zw))" if half else "values" }};
+        {{ "vec2u(%s(values.xy), %s(values.zw))" % (pack, pack) if half else "values" }};
 #else
     #for lanes in (("xy", "zw") if half else "xyzw")
     #set i = "xyzw".index(lanes)
     if quad * 4u + {{ i }}u < {{ span }}u {
         let column = part * {{ span }}u + quad * 4u + {{ i }}u;
         #if half
-        {{ buffer }}[({{ element }}) / 2u] = pack_halves(values.{{ lanes }});
+        {{ buffer }}[({{ element }}) / 2u] = {{ pack }}(values.{{ lanes }});
         #else
         set_{{ name }}(row, column, values.{{ lanes }});
         #endif

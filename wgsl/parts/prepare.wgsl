@@ -1,35 +1,29 @@
 // prepared_x(row, head, quad, position) is a quad of a head of `x`, after its RMSNorm and its RoPE, if any.
 // Each thread sums the head's squares for itself. A head is short, and that spares a barrier.
 
-#macro prepare(x, size, eps, turned)
-#if size % 8 == 0
+#macro prepare(x, size, eps, gained, turned, adjacent)
 fn gained_{{ x }}(row: u32, head: u32, quad: u32) -> vec4f {
-    return {{ x }}_quad(row, head, quad){{ " * %s_gain_quad(0u, 0u, quad)" % x if eps is not none }};
+    return {{ x }}_quad(row, head, quad){{ " * %s_gain_quad(0u, 0u, quad)" % x if gained }};
 }
-#else
-fn gained_{{ x }}(row: u32, head: u32, i: u32) -> f32 {
-    return {{ x }}_at(row, head * {{ size }}u + i){{ " * %s_gain_at(0u, i)" % x if eps is not none }};
-}
-#endif
 
 fn turned_{{ x }}(row: u32, head: u32, quad: u32, position: u32) -> vec4f {
-#if not turned
-    return {{ x }}_quad(row, head, quad);
-#elif size % 8 == 0
-    const HALF = {{ size // 8 }}u;  // quads
+    var values = gained_{{ x }}(row, head, quad);
+#if turned and turned % 8 == 0 and not adjacent
+    const HALF = {{ turned // 8 }}u;  // quads
+    {{ "if quad >= 2u * HALF { return values; }" if turned < size }}
     let sine = rope_quad(position, 0u, HALF + quad % HALF) * select(1.0, -1.0, quad < HALF);
-    return gained_{{ x }}(row, head, quad) * rope_quad(position, 0u, quad % HALF)
-        + gained_{{ x }}(row, head, (quad + HALF) % (2u * HALF)) * sine;
-#else
-    const HALF = {{ size // 2 }}u;
-    var values = vec4f();
+    values = values * rope_quad(position, 0u, quad % HALF) + gained_{{ x }}(row, head, (quad + HALF) % (2u * HALF)) * sine;
+#elif turned
+    const HALF = {{ turned // 2 }}u;
     for (var i = quad * 4u; i < min(quad * 4u + 4u, 2u * HALF); i++) {
-        let sine = rope_at(position, HALF + i % HALF) * select(1.0, -1.0, i < HALF);
-        values[i % 4u] = gained_{{ x }}(row, head, i) * rope_at(position, i % HALF)
-            + gained_{{ x }}(row, head, (i + HALF) % (2u * HALF)) * sine;
+        let pair = {{ "i / 2u" if adjacent else "i % HALF" }};
+        let other = {{ "i ^ 1u" if adjacent else "(i + HALF) % (2u * HALF)" }};
+        let partner = {{ x }}_at(row, head * {{ size }}u + other){{ " * %s_gain_at(0u, other)" % x if gained }};
+        let sine = rope_at(position, HALF + pair) * select(1.0, -1.0, i < other);
+        values[i % 4u] = values[i % 4u] * rope_at(position, pair) + partner * sine;
     }
-    return values;
 #endif
+    return values;
 }
 
 fn inverse_rms_{{ x }}(row: u32, head: u32) -> f32 {

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from jird.compiler.kernel import Dispatch, Kernel, Memory
-from jird.compiler.lowering import home, lower
+from jird.compiler.lowering import lower
 from jird.compiler.tuning import Tuning
 from jird.errors import DeviceError
 from jird.graph import Array, Constant, Slot, Tensor, evaluate, in_order
@@ -35,8 +35,8 @@ class Backend(Protocol):
     def reserve(self, slot: Slot, /) -> object:
         """Allocates a slot now, rather than when it is first used."""
 
-    def write(self, slot: Slot, values: Array) -> None:
-        """Fills the start of a slot."""
+    def write(self, slot: Slot | Constant, values: Array) -> None:
+        """Fills the start of a slot or a table."""
 
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
         """Elements of a slot, or of an output as its last run left it."""
@@ -57,6 +57,8 @@ class NumPyBackend:
     def array(self, tensor: Tensor) -> Array:
         if tensor not in self.memory:
             self.memory[tensor] = np.zeros(tensor.shape, tensor.dtype)
+            if isinstance(tensor, Constant):
+                self.memory[tensor][...] = tensor.value
         return self.memory[tensor]
 
     async def compile(self, outputs: Sequence[Tensor], tuning: Tuning | None = None) -> Program:
@@ -73,7 +75,7 @@ class NumPyBackend:
 
     reserve = array
 
-    def write(self, slot: Slot, values: Array) -> None:
+    def write(self, slot: Slot | Constant, values: Array) -> None:
         self.array(slot).reshape(-1)[: values.size] = values.reshape(-1)
 
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
@@ -153,12 +155,12 @@ class GpuBackend:
 
     reserve = buffer
 
-    def write(self, slot: Slot, values: Array) -> None:
+    def write(self, slot: Slot | Constant, values: Array) -> None:
         self.gpu.write(self.buffer(slot), values.astype(slot.dtype).tobytes())
 
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
         size = tensor.dtype.itemsize
-        return self.gpu.read(self.buffer(home(tensor)), start * size, count * size, tensor.dtype)
+        return self.gpu.read(self.buffer(tensor.home or tensor), start * size, count * size, tensor.dtype)
 
     async def check(self) -> None:
         await self.gpu.check()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from jird.graph import Attention, Elementwise, Linear, RMSNorm, Rope, Store, Tensor, in_order
+from jird.graph import Attention, Columns, Elementwise, Linear, RMSNorm, Rope, Scalar, Store, Tensor, in_order
 
 # A kernel may bind eight buffers. These are what each kind has left for elementwise operands.
 MAP_OPERANDS = 6
@@ -24,7 +24,8 @@ class Map:
 
     @property
     def operands(self) -> list[Tensor]:
-        sources = (source for node in self.nodes for source in node.inputs)
+        """What must be bound, which numbers need not be."""
+        sources = (source for node in self.nodes for source in node.inputs if not isinstance(source, Scalar))
         return list(dict.fromkeys(source for source in sources if source not in self.nodes))
 
 
@@ -60,25 +61,26 @@ class Heads:
 
 @dataclass(frozen=True)
 class CachedAttention:
-    """Attention for one new token, which prepares its own heads and writes the cache itself."""
+    """Attention for one new token. It prepares the query and, where it can, the new key and value too."""
 
     attention: Attention
-    q: Heads
-    k: Heads
-    v: Heads
+    heads: tuple[Heads, ...]  # q alone, or q, k and v
 
     @property
     def nodes(self) -> tuple[Tensor, ...]:
-        return (self.attention, *self.q.nodes, *self.k.nodes, *self.v.nodes)
+        return (self.attention, *(node for heads in self.heads for node in heads.nodes))
 
 
 @dataclass(frozen=True)
 class Single:
+    """An op with a kernel of its own, and the elementwise tail after it if it takes one."""
+
     node: Tensor
+    tail: Map | None = None
 
     @property
     def nodes(self) -> tuple[Tensor, ...]:
-        return (self.node,)
+        return (*(self.tail.nodes if self.tail else ()), self.node)
 
 
 Group = Map | Projection | Heads | CachedAttention | Single
@@ -117,8 +119,8 @@ class _Fusion:
                 return self.tailed(tree) or tree
             case Linear():
                 return self.projection(self.siblings(node), None)
-            case Attention():
-                return self.cached(node) or Single(node)
+            case Attention() if node.shape[1] == 1:
+                return self.cached(node)
             case Rope() | Store():
                 return self.heads(node)
         return Single(node)
@@ -131,7 +133,8 @@ class _Fusion:
         tree = Map((root,))
         waiting = list(root.inputs)
         for node in waiting:
-            if isinstance(node, Elementwise) and node not in tree.nodes and self.private(node, *tree.nodes):
+            alike = node.shape == root.shape and node not in tree.nodes
+            if isinstance(node, Elementwise) and alike and self.private(node, *tree.nodes):
                 larger = Map((*tree.nodes, node))
                 if len(larger.operands) <= MAP_OPERANDS:
                     tree = larger
@@ -147,47 +150,61 @@ class _Fusion:
         readers = self.readers[linear.x]
         return tuple(other for other in readers if isinstance(other, Linear) and kind(other) == kind(linear))
 
-    def tailed(self, tree: Map) -> Projection | None:
+    def tailed(self, tree: Map) -> Projection | Single | None:
+        """The tree as the tail of one of its operands' kernels."""
         operands = tree.operands
+
+        def fits(*nodes: Tensor) -> bool:
+            ours = all(x.shape == tree.nodes[0].shape and self.private(x, *tree.nodes) for x in nodes)
+            return ours and len(nodes) <= 2 and len(operands) - len(nodes) <= TAIL_OPERANDS
+
         for operand in operands:
-            if isinstance(operand, Linear):
-                linears = self.siblings(operand)
-                fits = len(linears) <= 2 and len(operands) - len(linears) <= TAIL_OPERANDS
-                if fits and all(self.private(linear, *tree.nodes) for linear in linears):
-                    return self.projection(linears, tree)
-        return None
+            if isinstance(operand, Linear) and fits(*self.siblings(operand)):
+                return self.projection(self.siblings(operand), tree)
+        return next(
+            (Single(operand, tree) for operand in operands if operand.takes_tail and fits(operand)), None
+        )
 
     def projection(self, linears: tuple[Linear, ...], tail: Map | None) -> Projection:
         x = linears[0].x
         few = x.shape[1] <= self.matvec_tokens
-        if few and isinstance(x, RMSNorm) and x.gain.width == x.width and self.private(x, *linears):
+        if few and isinstance(x, RMSNorm) and x.gain and x.size == x.width and self.private(x, *linears):
             return Projection(linears, x, tail)
         return Projection(linears, None, tail)
 
-    def heads(self, last: Tensor) -> Heads:
+    def heads(self, source: Tensor, reader: Attention | None = None) -> Heads:
+        """The steps that end in `source`, as far as they serve `reader` or each other alone."""
         store = rope = norm = None
-        source = last
-        if isinstance(source, Store):
+        size = reader.head_size if reader else 0
+
+        def ours(*later: Tensor | None) -> bool:
+            readers = [node for node in (*later, reader) if node]
+            return not readers or self.private(source, readers[0])
+
+        if isinstance(source, Store) and ours():
             store, source = source, source.x
-        if isinstance(source, Rope) and (store is None or self.private(source, store)):
-            rope, source = source, source.x
-            if (
-                isinstance(source, RMSNorm)
-                and source.gain.width == rope.table.width
-                and self.private(source, rope)
-            ):
-                norm, source = source, source.x
+        if isinstance(source, Rope) and size in (0, source.size) and ours(store):
+            rope, size, source = source, source.size, source.x
+        # A norm of a whole row is too long for each thread to sum by itself.
+        if (
+            isinstance(source, RMSNorm)
+            and size in (0, source.size)
+            and source.size <= 512
+            and ours(rope, store)
+        ):
+            norm, source = source, source.x
         return Heads(source, norm, rope, store)
 
-    def cached(self, node: Attention) -> CachedAttention | None:
-        if node.shape[1] > 1 or not all(self.private(x, node) for x in (node.q, node.k, node.v)):
-            return None
-        q, k, v = (self.heads(x) for x in (node.q, node.k, node.v))
-        if not (k.store and v.store) or v.rope:
-            return None
-        # Within eight bindings there is room for one rope table, and for one buffer of projections.
-        tables = {heads.rope.table for heads in (q, k) if heads.rope}
-        joined = self.siblings(q.source) if isinstance(q.source, Linear) else ()
-        if len(tables) > 1 or k.source not in joined or v.source not in joined:
-            return None
-        return CachedAttention(node, q, k, v) if all(t.width == node.head_size for t in tables) else None
+    def cached(self, node: Attention) -> CachedAttention:
+        q, k, v = (self.heads(x, node) for x in (node.q, node.k, node.v))
+        # Within eight bindings there is room for one rope table, two gains and one buffer of projections.
+        tables = {heads.rope.table for heads in (q, k, v) if heads.rope}
+        gains = [heads for heads in (q, k, v) if heads.norm and heads.norm.gain]
+        first, *others = (_uncut(heads.source) for heads in (q, k, v))
+        joined = self.siblings(first) if isinstance(first, Linear) else ()
+        fits = len(tables) <= 1 and len(gains) <= 2 and all(other in joined for other in others)
+        return CachedAttention(node, (q, k, v) if fits and k.store and v.store and node.causal else (q,))
+
+
+def _uncut(x: Tensor) -> Tensor:
+    return _uncut(x.x) if isinstance(x, Columns) else x

@@ -36,6 +36,9 @@ class View(NamedTuple):
     encoding: str = "f32"  # or that of a cache
     span: int = 0
     scalar: bool = False  # threads write single values, which is a race within a vector
+    run: int = 0  # if set, the columns lie in runs of this many, which start `pitch` apart
+    pitch: int = 0
+    plus: float = 0.0  # added to each value that is read
 
 
 class Access(NamedTuple):
@@ -47,6 +50,9 @@ class Access(NamedTuple):
     offset: int
     span: int
     width: int
+    run: int
+    pitch: int
+    plus: float
 
 
 class Binding(NamedTuple):
@@ -105,20 +111,13 @@ def dispatch(
     for label, operand in operands.items():
         if isinstance(operand, View):
             span = operand.span or operand.width
-            quads = not operand.scalar and (operand.stride | operand.offset | span) % 4 == 0
+            steps = operand.stride | operand.offset | operand.run | operand.pitch | span
+            quads = not operand.scalar and steps % 4 == 0
             if operand.memory in bound:
                 quads &= bound[operand.memory].quads
             bound[operand.memory] = Binding("", label in writes, operand.encoding, quads)
-            accesses.append(
-                Access(
-                    label,
-                    list(bound).index(operand.memory),
-                    operand.stride,
-                    operand.offset,
-                    span,
-                    operand.width,
-                )
-            )
+            layout = operand.stride, operand.offset, span, operand.width, operand.run, operand.pitch
+            accesses.append(Access(label, list(bound).index(operand.memory), *layout, operand.plus))
         elif operand is not None:
             bound[operand] = Binding(label, label in writes, "", False)
     kernel = Kernel(name, tuple(constants.items()), tuple(bound.values()), tuple(accesses))

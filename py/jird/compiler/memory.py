@@ -21,10 +21,13 @@ def share(dispatches: Sequence[Dispatch]) -> list[Dispatch]:
         for memory in scratch:
             if memory in home:
                 continue
-            if not free:
+            # A small value that lives long must not hold a large buffer.
+            if not (fitting := [index for index in free if sizes[index] < 2 * memory.nbytes]):
                 free.append(len(sizes))
                 sizes.append(0)
-            index = home[memory] = min(free, key=lambda index: abs(sizes[index] - memory.nbytes))
+            index = home[memory] = min(
+                fitting or free[-1:], key=lambda index: abs(sizes[index] - memory.nbytes)
+            )
             free.remove(index)
             sizes[index] = max(sizes[index], memory.nbytes)
         free.extend(home[memory] for memory in scratch if last_use[memory] == step)

@@ -2,9 +2,42 @@
 
 from jird.graph.evaluate import evaluate
 from jird.graph.formats import BF16, BLOCK, F16, F32, Q4, Q8, Format
-from jird.graph.ops import Attention, Cache, Gather, Last, Linear, Permute, RMSNorm, Rope, Store
+from jird.graph.ops import (
+    Attention,
+    Cache,
+    Columns,
+    Gather,
+    Last,
+    LayerNorm,
+    Linear,
+    Permute,
+    Positions,
+    RMSNorm,
+    Rope,
+    Store,
+)
+from jird.graph.recurrence import Copy, DeltaRule, ShortConvolution
 from jird.graph.sampling import Sample, Sampling
-from jird.graph.tensor import Array, Constant, Cursor, Elementwise, Slot, Tensor, Weight, in_order, silu
+from jird.graph.tensor import (
+    Array,
+    Constant,
+    Cursor,
+    Elementwise,
+    Scalar,
+    Slot,
+    Tensor,
+    Weight,
+    gelu,
+    gelu_tanh,
+    in_order,
+    maximum,
+    minimum,
+    relu,
+    sigmoid,
+    silu,
+    sin,
+    tanh,
+)
 
 __all__ = [
     "BF16",
@@ -16,23 +49,38 @@ __all__ = [
     "Array",
     "Attention",
     "Cache",
+    "Columns",
     "Constant",
+    "Copy",
     "Cursor",
+    "DeltaRule",
     "Elementwise",
     "Format",
     "Gather",
     "Last",
+    "LayerNorm",
     "Linear",
     "Permute",
+    "Positions",
     "RMSNorm",
     "Rope",
     "Sample",
     "Sampling",
+    "Scalar",
+    "ShortConvolution",
     "Slot",
     "Store",
     "Tensor",
     "Weight",
     "evaluate",
+    "gelu",
+    "gelu_tanh",
     "in_order",
+    "maximum",
+    "minimum",
+    "relu",
+    "sigmoid",
     "silu",
+    "sin",
+    "tanh",
 ]

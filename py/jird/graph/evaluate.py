@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from jird.graph.tensor import Array, Constant, Tensor, in_order
 
 
@@ -14,8 +16,10 @@ def evaluate(outputs: Sequence[Tensor], memory: Mapping[Tensor, Array]) -> list[
     for node in nodes:
         if node.inputs:
             values[node] = node.compute(*(values[source] for source in node.inputs))
+            if node.dtype == np.float16 and not node.home:
+                values[node] = values[node].astype(np.float16).astype(np.float32)
         elif isinstance(node, Constant):
-            values[node] = node.value
+            values[node] = memory.get(node, node.value)
         elif node.cursor:  # spend nothing on the tokens past the longest sequence
             values[node] = memory[node][:, : memory[node.cursor][:, 1].max()]
         else:

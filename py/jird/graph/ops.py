@@ -6,7 +6,7 @@ from jird.graph.formats import Q8
 from jird.graph.tensor import Array, Constant, Cursor, Slot, Tensor, Weight
 
 
-def _cursor(x: Tensor) -> Cursor:
+def cursor_of(x: Tensor) -> Cursor:
     assert x.cursor is not None, "this op needs to know where its tokens are"
     return x.cursor
 
@@ -24,7 +24,19 @@ class Gather(Tensor):
         self.table, self.ids = table, ids
 
     def compute(self, table: Array, ids: Array) -> Array:
-        return np.take(table, ids, axis=0)
+        return np.take(table, ids, axis=0, mode="clip")
+
+
+class Positions(Tensor):
+    """Where each of the tokens is in its sequence, as ids [batch, tokens]."""
+
+    dtype = np.dtype(np.int32)
+
+    def __init__(self, x: Tensor) -> None:
+        super().__init__(x.shape[:2], x, cursor_of(x), cursor=x.cursor)
+
+    def compute(self, x: Array, cursor: Array) -> Array:
+        return np.asarray(cursor[:, :1] + np.arange(x.shape[1], dtype=np.int32))
 
 
 class Linear(Tensor):
@@ -41,32 +53,60 @@ class Linear(Tensor):
 
 
 class RMSNorm(Tensor):
-    """Normalises each stretch of a row that is as long as the gain: the whole row, or one head."""
+    """Normalises each stretch of a row that is as long as the gain: the whole row, or one head.
 
-    def __init__(self, x: Tensor, gain: Weight, eps: float) -> None:
-        assert x.width % gain.width == 0
-        super().__init__(x.shape, x, gain, cursor=x.cursor)
-        self.x, self.gain, self.eps = x, gain, eps
+    The result is multiplied by offset + gain. Where there is no gain, give the stretch's size in its place.
+    """
 
-    def compute(self, x: Array, gain: Array) -> Array:
-        parts = _split(x, len(gain))
-        rms = np.sqrt(np.mean(parts * parts, axis=-1, keepdims=True) + self.eps)
-        return np.reshape(parts / rms * gain, x.shape)
+    takes_tail = True
+
+    def __init__(self, x: Tensor, gain: Weight | int, eps: float, offset: float = 0.0) -> None:
+        self.gain, self.size = (None, gain) if isinstance(gain, int) else (gain, gain.width)
+        assert x.width % self.size == 0
+        super().__init__(x.shape, x, *filter(None, [self.gain]), cursor=x.cursor)
+        self.x, self.eps, self.offset = x, eps, offset
+
+    def compute(self, x: Array, gain: Array | float = 1) -> Array:
+        return np.reshape(_normalised(_split(x, self.size), self.eps) * (gain + self.offset), x.shape)
+
+
+class LayerNorm(Tensor):
+    takes_tail = True
+
+    def __init__(self, x: Tensor, gain: Weight, bias: Weight | None, eps: float) -> None:
+        assert x.width == gain.width
+        super().__init__(x.shape, x, gain, *filter(None, [bias]), cursor=x.cursor)
+        self.x, self.gain, self.bias, self.size, self.eps = x, gain, bias, x.width, eps
+
+    def compute(self, x: Array, gain: Array, bias: Array | float = 0) -> Array:
+        return np.asarray(_normalised(x - x.mean(axis=-1, keepdims=True), self.eps) * gain + bias)
+
+
+def _normalised(x: Array, eps: float) -> Array:
+    return np.asarray(x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + eps))
 
 
 class Rope(Tensor):
-    """Turns dimension i of each head with dimension i + size/2. A table row is cosines, then sines."""
+    """Turns pairs of dimensions in each head of `size`. Row i of the table is token i's cosines, then sines.
 
-    def __init__(self, x: Tensor, table: Constant) -> None:
-        assert x.width % table.width == 0
-        super().__init__(x.shape, x, table, _cursor(x), cursor=x.cursor)
-        self.x, self.table = x, table
+    Only a head's first n dimensions turn, where n is the table's width: dimension i with i + n/2, or with
+    its neighbour if they are `adjacent`.
+    """
+
+    def __init__(self, x: Tensor, table: Tensor, size: int = 0, adjacent: bool = False) -> None:
+        self.size = size or table.width
+        assert x.width % self.size == 0 and table.width <= self.size
+        super().__init__(x.shape, x, table, cursor_of(x), cursor=x.cursor)
+        self.x, self.table, self.adjacent = x, table, adjacent
 
     def compute(self, x: Array, table: Array, cursor: Array) -> Array:
         positions = cursor[:, :1] + np.arange(x.shape[1])
         cos, sin = np.split(np.take(table, positions, axis=0, mode="clip")[:, :, None], 2, axis=-1)
-        a, b = np.split(_split(x, self.table.width), 2, axis=-1)
-        return np.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).reshape(x.shape)
+        n, heads = self.table.width, _split(x, self.size).copy()
+        pairs = (np.s_[0:n:2], np.s_[1:n:2]) if self.adjacent else (np.s_[: n // 2], np.s_[n // 2 : n])
+        a, b = (heads[..., each] for each in pairs)
+        a[:], b[:] = a * cos - b * sin, b * cos + a * sin
+        return heads.reshape(x.shape)
 
 
 class Cache(Slot):
@@ -87,45 +127,84 @@ class Cache(Slot):
 
 
 class Store(Tensor):
-    """Writes this step's rows into a cache. Its value is the whole cache."""
+    """Writes this step's rows into a cache, which is a ring if it is short. Its value is the whole cache."""
 
     def __init__(self, cache: Cache, x: Tensor) -> None:
         assert cache.width == x.width
-        super().__init__(cache.shape, cache, x, _cursor(x))
+        super().__init__(cache.shape, cache, x, cursor_of(x))
         self.cache, self.x, self.dtype, self.width = cache, x, cache.dtype, cache.width
+        self.home = cache
 
     def compute(self, cache: Array, x: Array, cursor: Array) -> Array:
         for sequence, rows, (position, length) in zip(cache, x, cursor, strict=True):
-            sequence[position : position + length] = self.cache.encode(rows[:length])
+            sequence[np.arange(position, position + length) % len(sequence)] = self.cache.encode(
+                rows[:length]
+            )
         return cache
 
 
 class Attention(Tensor):
-    """Causal grouped-query attention. Keys and values start at position 0: a cache, or this step's own."""
+    """Grouped-query attention. Keys and values start at position 0: a cache, or this step's own.
 
-    def __init__(self, q: Tensor, k: Tensor, v: Tensor, head_size: int, scale: float) -> None:
+    A query sees the keys up to its own if it is `causal`, and else all of the sequence; with a `window`, only
+    those that are nearer than that. `extent` is the cursor of the keys, if they are of another sequence.
+    """
+
+    def __init__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        head_size: int,
+        scale: float,
+        *,
+        causal: bool = True,
+        window: int = 0,
+        extent: Cursor | None = None,
+    ) -> None:
         assert k.shape == v.shape and q.width % k.width == 0 and k.width % head_size == 0
-        super().__init__(q.shape, q, k, v, _cursor(q), cursor=q.cursor)
+        super().__init__(q.shape, q, k, v, cursor_of(q), *filter(None, [extent]), cursor=q.cursor)
         self.q, self.k, self.v, self.head_size, self.scale = q, k, v, head_size, scale
+        self.causal, self.window, self.extent = causal and not extent, window, extent
         self.heads, self.kv_heads = q.width // head_size, k.width // head_size
 
-    def compute(self, q: Array, k: Array, v: Array, cursor: Array) -> Array:
-        def by_head(node: Tensor, x: Array) -> Array:
-            """[tokens, width] as [kv heads, group, tokens, head size]."""
-            x = node.cache.decode(x) if isinstance(node, Store) else x
-            return x.reshape(len(x), self.kv_heads, -1, self.head_size).transpose(1, 2, 0, 3)
-
+    def compute(self, q: Array, k: Array, v: Array, cursor: Array, extent: Array | None = None) -> Array:
         out = np.zeros_like(q)
         for b, (position, length) in enumerate(cursor):
-            end = position + length
-            scores = (
-                by_head(self.q, q[b, :length]) @ by_head(self.k, k[b, :end]).swapaxes(-1, -2) * self.scale
-            )
-            scores[..., np.arange(end) > np.arange(position, end)[:, None]] = -np.inf
-            weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-            mixed = weights @ by_head(self.v, v[b, :end]) / weights.sum(axis=-1, keepdims=True)
-            out[b, :length] = mixed.transpose(2, 0, 1, 3).reshape(length, -1)
+            if length:
+                end = (cursor if extent is None else extent)[b].sum()
+                keys, shares = self.shares(q[b, :length], k[b], position, end)
+                mixed = shares @ self._by_head(self.v, v[b, keys % v.shape[1]])
+                out[b, :length] = mixed.transpose(2, 0, 1, 3).reshape(length, -1)
         return out
+
+    def shares(self, q: Array, k: Array, position: int, end: int) -> tuple[Array, Array]:
+        """For one sequence: the positions of the keys in reach, and [kv heads, group, queries, keys]."""
+        keys = np.arange(max(position - self.window + 1, 0) if self.window else 0, end)
+        scores = self._by_head(self.q, q) @ self._by_head(self.k, k[keys % len(k)]).swapaxes(-1, -2)
+        scores *= self.scale
+        ahead = keys - np.arange(position, position + len(q))[:, None]
+        scores[..., (self.causal & (ahead > 0)) | (abs(ahead) >= (self.window or np.inf))] = -np.inf
+        shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return keys, shares / shares.sum(axis=-1, keepdims=True)
+
+    def _by_head(self, node: Tensor, x: Array) -> Array:
+        """[tokens, width] as [kv heads, group, tokens, head size]."""
+        if isinstance(cache := node.home or node, Cache):
+            x = cache.decode(x)
+        return x.reshape(len(x), self.kv_heads, -1, self.head_size).transpose(1, 2, 0, 3)
+
+
+class Columns(Tensor):
+    """`width` columns from `start` on. With a `pitch`, they are a run of `run` from every `pitch` columns."""
+
+    def __init__(self, x: Tensor, start: int, width: int, run: int = 0, pitch: int = 0) -> None:
+        super().__init__((*x.shape[:-1], width), x, cursor=x.cursor)
+        self.x, self.start, self.run, self.pitch = x, start, run, pitch
+
+    def compute(self, x: Array) -> Array:
+        parts = _split(x, self.pitch or self.x.width)[..., self.start : self.start + (self.run or self.width)]
+        return parts.reshape(*x.shape[:-1], self.width)
 
 
 class Permute(Tensor):
@@ -144,7 +223,7 @@ class Last(Tensor):
     """The last token of each sequence."""
 
     def __init__(self, x: Tensor) -> None:
-        super().__init__((x.shape[0], 1, x.width), x, _cursor(x))
+        super().__init__((x.shape[0], 1, x.width), x, cursor_of(x))
         self.x = x
 
     def compute(self, x: Array, cursor: Array) -> Array:

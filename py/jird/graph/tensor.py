@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
+
+from jird.graph.elementwise import FUNCTIONS
+from jird.graph.elementwise import Array as Array
 
 if TYPE_CHECKING:
     from jird.graph.formats import Format
-
-Array = NDArray[Any]
 
 
 class Tensor:
@@ -21,6 +22,10 @@ class Tensor:
     dtype: np.dtype[Any] = np.dtype(np.float32)
     compute: Callable[..., Array]
     """The op's NumPy meaning, from the values of its inputs."""
+    home: Slot | None = None
+    """Where the value lives, if the op updates a slot in place."""
+    takes_tail = False
+    """Whether the op's kernel can apply the elementwise ops that follow it."""
 
     def __init__(self, shape: tuple[int, ...], *inputs: Tensor, cursor: Cursor | None = None) -> None:
         self.shape = shape
@@ -33,11 +38,17 @@ class Tensor:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def __add__(self, other: Tensor) -> Tensor:
+    def __add__(self, other: Tensor | float) -> Tensor:
         return Elementwise("add", self, other)
 
-    def __mul__(self, other: Tensor) -> Tensor:
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return Elementwise("sub", self, other)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
         return Elementwise("mul", self, other)
+
+    def __truediv__(self, other: Tensor | float) -> Tensor:
+        return Elementwise("div", self, other)
 
 
 class Slot(Tensor):
@@ -56,15 +67,25 @@ class Cursor(Slot):
 
 
 class Constant(Tensor):
-    """A table computed on the host."""
+    """A table computed on the host. A back end's `write` replaces its values there."""
 
     def __init__(self, value: Array) -> None:
         super().__init__(value.shape)
         self.value = value.astype(np.float32)
 
 
+class Scalar(Constant):
+    """A number, which kernels have in their text."""
+
+    def __init__(self, value: float) -> None:
+        super().__init__(np.array([value]))
+
+
 class Weight(Tensor):
     """A checkpoint's matrix or vector, and the format in which the device keeps it."""
+
+    transposed = False  # the file has the matrix as [inputs, outputs]
+    resident = True  # if not, it stays off the device, and the host looks up the rows that a step needs
 
     def __init__(self, name: str, shape: tuple[int, ...], format: Format) -> None:
         super().__init__(shape)
@@ -72,36 +93,47 @@ class Weight(Tensor):
         self.format = format
 
 
-def _silu(x: Array) -> Array:
-    return np.asarray(x / (1 + np.exp(np.minimum(-x, 80))))
-
-
-# wgsl/parts/elementwise.wgsl has a function of the same name for each.
-FUNCTIONS: dict[str, Callable[..., Array]] = {"add": np.add, "mul": np.multiply, "silu": _silu}
-
-
 class Elementwise(Tensor):
-    def __init__(self, function: str, *operands: Tensor) -> None:
-        first = operands[0]
-        assert all(operand.shape == first.shape for operand in operands)
-        super().__init__(first.shape, *operands, cursor=first.cursor)
+    """An operand may be smaller than the result: a number, a vector for all tokens, or a value for each."""
+
+    def __init__(self, function: str, *operands: Tensor | float) -> None:
+        tensors = [x if isinstance(x, Tensor) else Scalar(x) for x in operands]
+        whole = max(tensors, key=lambda x: (len(x.shape), x.width))
+        assert all(x.shape in (whole.shape, (*whole.shape[:-1], 1), (whole.width,), (1,)) for x in tensors)
+        super().__init__(whole.shape, *tensors, cursor=whole.cursor)
         self.function = function
         self.compute = FUNCTIONS[function]
 
 
-def silu(x: Tensor) -> Tensor:
-    return Elementwise("silu", x)
+def _unary(function: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: Elementwise(function, x)
 
 
-def in_order(outputs: Iterable[Tensor]) -> list[Tensor]:
-    """Every node that the outputs need, each after its inputs. No recursion: graphs are deep."""
+silu, gelu, gelu_tanh = _unary("silu"), _unary("gelu"), _unary("gelu_tanh")
+sigmoid, tanh, sin = _unary("sigmoid"), _unary("safe_tanh"), _unary("sin")
+
+
+def maximum(a: Tensor, b: Tensor | float) -> Tensor:
+    return Elementwise("max", a, b)
+
+
+def minimum(a: Tensor, b: Tensor | float) -> Tensor:
+    return Elementwise("min", a, b)
+
+
+def relu(x: Tensor) -> Tensor:
+    return maximum(x, 0)
+
+
+def in_order(outputs: Iterable[Tensor], until: Container[Tensor] = ()) -> list[Tensor]:
+    """Every node that the outputs need, short of `until`, each after its inputs."""
     done: dict[Tensor, None] = {}
-    stack = [(output, False) for output in outputs][::-1]
+    stack = [(output, False) for output in outputs][::-1]  # no recursion: graphs are deep
     while stack:
         node, ready = stack.pop()
         if ready:
             done[node] = None
-        elif node not in done:
+        elif node not in done and node not in until:
             stack.append((node, True))
             stack.extend((source, False) for source in reversed(node.inputs))
     return list(done)

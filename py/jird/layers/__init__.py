@@ -1,8 +1,41 @@
 """The parts that families share. A layer takes its weights when it is built, and is a function of tensors."""
 
 from jird.layers.attention import Attention, Heads
-from jird.layers.basic import Embedding, GatedMLP, Linear, RMSNorm
+from jird.layers.basic import (
+    MLP,
+    Activation,
+    Embedding,
+    GatedMLP,
+    LayerNorm,
+    Linear,
+    Norm,
+    RMSNorm,
+    activation,
+    project,
+    split,
+)
+from jird.layers.recurrent import GatedConvolution, GatedDeltaNet
 from jird.layers.rotary import Rotary
-from jird.layers.step import Step
+from jird.layers.step import Ids, Lookup, Step
 
-__all__ = ["Attention", "Embedding", "GatedMLP", "Heads", "Linear", "RMSNorm", "Rotary", "Step"]
+__all__ = [
+    "MLP",
+    "Activation",
+    "Attention",
+    "Embedding",
+    "GatedConvolution",
+    "GatedDeltaNet",
+    "GatedMLP",
+    "Heads",
+    "Ids",
+    "LayerNorm",
+    "Linear",
+    "Lookup",
+    "Norm",
+    "RMSNorm",
+    "Rotary",
+    "Step",
+    "activation",
+    "project",
+    "split",
+]

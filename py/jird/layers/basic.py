@@ -5,12 +5,26 @@ from collections.abc import Callable
 from jird import graph
 from jird.errors import UnsupportedError
 from jird.graph import Tensor
-from jird.weights import Weights
+from jird.weights import Config, Weights
+
+Activation = Callable[[Tensor], Tensor]
+ACTIVATIONS = {
+    **dict.fromkeys(["silu", "swish"], graph.silu),
+    **dict.fromkeys(["gelu_pytorch_tanh", "gelu_new"], graph.gelu_tanh),
+    "gelu": graph.gelu,
+    "relu": graph.relu,
+}
+
+
+def activation(config: Config, key: str, default: str) -> Activation:
+    return ACTIVATIONS[config.choice(key, *dict.fromkeys([default, *ACTIVATIONS]))]
 
 
 class Linear:
-    def __init__(self, weights: Weights, inputs: int, outputs: int, bias: bool = False) -> None:
-        self.weight = weights.matrix("weight", outputs, inputs)
+    def __init__(
+        self, weights: Weights, inputs: int, outputs: int, bias: bool = False, transposed: bool = False
+    ) -> None:
+        self.weight = (weights.transposed if transposed else weights.matrix)("weight", outputs, inputs)
         self.bias = weights.vector("bias", outputs) if bias else None
         self.order = weights.order("weight")
 
@@ -24,10 +38,16 @@ def project(x: Tensor, *siblings: Linear) -> list[Tensor]:
     return [graph.Linear(inputs[each.order], each.weight, each.bias) for each in siblings]
 
 
+def split(x: Tensor, parts: int) -> list[Tensor]:
+    """Equal stretches of each row."""
+    width = x.width // parts
+    return [graph.Columns(x, i * width, width) for i in range(parts)]
+
+
 class Embedding:
-    def __init__(self, weights: Weights, vocabulary: int, width: int, tied: bool) -> None:
-        # A tied table is the output layer too, and at 4 bits it costs more accuracy than any other matrix.
-        self.weight = weights.matrix("weight", vocabulary, width, sensitive=tied)
+    def __init__(self, weights: Weights, vocabulary: int, width: int, sensitive: bool = False) -> None:
+        # A tied table is sensitive: as the output layer, 4 bits cost it more accuracy than any other matrix.
+        self.weight = weights.matrix("weight", vocabulary, width, sensitive)
         if weights.order("weight"):
             raise UnsupportedError("Jird does not implement act-order for an embedding table.")
 
@@ -39,12 +59,36 @@ class Embedding:
 
 
 class RMSNorm:
-    def __init__(self, weights: Weights, size: int, eps: float) -> None:
+    """Its gain is offset + weight. Without weights it has none."""
+
+    def __init__(self, weights: Weights | None, size: int, eps: float, offset: float = 0.0) -> None:
+        self.weight = weights.vector("weight", size) if weights else None
+        self.size, self.eps, self.offset = size, eps, offset
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return graph.RMSNorm(x, self.weight or self.size, self.eps, self.offset)
+
+
+Norm = Callable[[Weights, int], RMSNorm]
+"""Makes a family's norms, from their weights and their size."""
+
+
+class LayerNorm:
+    def __init__(self, weights: Weights, size: int, eps: float, bias: bool = True) -> None:
         self.weight = weights.vector("weight", size)
+        self.bias = weights.vector("bias", size) if bias else None
         self.eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
-        return graph.RMSNorm(x, self.weight, self.eps)
+        return graph.LayerNorm(x, self.weight, self.bias, self.eps)
+
+
+class MLP:
+    def __init__(self, up: Linear, activation: Activation, down: Linear) -> None:
+        self.up, self.activation, self.down = up, activation, down
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.down(self.activation(self.up(x)))
 
 
 class GatedMLP:
@@ -53,7 +97,7 @@ class GatedMLP:
         weights: Weights,
         width: int,
         inner: int,
-        activation: Callable[[Tensor], Tensor],
+        activation: Activation,
         bias: bool = False,
     ) -> None:
         self.gate_proj = Linear(weights / "gate_proj", width, inner, bias)

@@ -12,22 +12,42 @@ from jird.weights import Config
 
 @dataclass(frozen=True, eq=False)
 class Rotary:
-    frequencies: Array  # f32 [head size / 2], in radians a position
+    frequencies: Array  # f32, in radians a position, for each pair of a head's dimensions that turns
+    axes: Array | None = None  # for multimodal RoPE: whether each follows time (0), height (1) or width (2)
 
     @classmethod
-    def from_config(cls, config: Config, head_size: int) -> "Rotary":
-        # transformers 5 writes rope_parameters. Earlier ones wrote rope_scaling, with theta beside it.
-        rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
-        theta = rope.number("rope_theta", config.number("rope_theta", 10000.0))
-        for each in (config, rope):
-            each.choice("partial_rotary_factor", 1.0)
+    def from_config(
+        cls,
+        config: Config,
+        head_size: int,
+        theta: float = 10000.0,
+        share: float | None = None,
+        rope: Config | None = None,
+    ) -> "Rotary":
+        """`theta` is the family's default. So is `share`, if it turns a part of each head, along three axes."""
+        if rope is None:
+            # transformers 5 writes rope_parameters. Earlier ones wrote rope_scaling, with theta beside it.
+            rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+            theta = config.number("rope_theta", theta)
         config.choice("rope_interleaved", False)
-        frequencies = 1 / np.float32(theta) ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size)
+        key = "rope_type" if "rope_type" in rope.values else "type"
+        kind = rope.choice(key, "default", "linear", "llama3", "proportional")
+        partial = share is not None
+        if not partial and kind != "proportional":
+            for each in (config, rope):
+                each.choice("partial_rotary_factor", 1.0)
+        share = rope.number("partial_rotary_factor", config.number("partial_rotary_factor", share or 1.0))
+        turned = int(head_size * share)
+        if not 2 <= turned <= head_size or (turned % 2 and kind != "proportional"):
+            raise rope.wrong("partial_rotary_factor", f"an even number of a head's {head_size} dimensions")
+        size = head_size if kind == "proportional" else turned
+        exponents = np.arange(0, size, 2, dtype=np.float32) / size
+        frequencies = 1 / np.float32(rope.number("rope_theta", theta)) ** exponents
 
-        kind = rope.choice(
-            "rope_type" if "rope_type" in rope.values else "type", "default", "linear", "llama3"
-        )
-        if kind == "linear":
+        if kind == "proportional":  # the pairs are those of the whole head, and the slow ones stand still
+            frequencies[turned // 2 :] = 0
+            frequencies /= rope.number("factor", 1.0)
+        elif kind == "linear":
             frequencies /= rope.number("factor")
         elif kind == "llama3":
             # Slow waves are stretched by the factor, fast ones are kept, and those between are blended.
@@ -42,13 +62,24 @@ class Rotary:
             if not valid or len(divisors) != len(frequencies):
                 raise rope.wrong("rope_freqs", f"{len(frequencies)} positive numbers")
             frequencies /= np.array(divisors, np.float32)
+        axes = _axes(rope, len(frequencies)) if partial else None
         if unknown := sorted(rope.unread - {"type"}):
             raise UnsupportedError(
                 f"config.json sets {rope.prefix}{unknown[0]}, which Jird does not implement."
             )
-        return cls(frequencies)
+        return cls(frequencies, axes)
 
-    def table(self, positions: int) -> Array:
-        """Cosines, then sines. A GPU's own are too coarse for large angles."""
-        angles = np.arange(positions, dtype=np.float32)[:, None] * self.frequencies
+    def table(self, positions: Array) -> Array:
+        """Cosines, then sines, for positions [tokens] or [tokens, 3]. A GPU's own are too coarse."""
+        each = positions[:, None] if positions.ndim == 1 else positions[:, self.axes]
+        angles = each.astype(np.float32) * self.frequencies
         return np.concatenate([np.cos(angles), np.sin(angles)], axis=-1)
+
+
+def _axes(rope: Config, pairs: int) -> Array:
+    """The three take the pairs in turn, until height and width have had their number."""
+    rope.choice("mrope_interleaved", True)
+    counts = rope.get("mrope_section", [11, 11, 10])
+    if not (isinstance(counts, list) and len(counts) == 3 and all(type(n) is int for n in counts)):
+        raise rope.wrong("mrope_section", "three whole numbers")
+    return np.array([i % 3 if i < 3 * counts[i % 3] else 0 for i in range(pairs)])

@@ -2,33 +2,80 @@
 
 from collections.abc import Hashable
 
+import numpy as np
+
 from jird.errors import UnsupportedError
-from jird.graph import Q8, Cache, Constant, Rope, Store, Tensor
+from jird.graph import Q8, Cache, Constant, Cursor, Positions, Rope, Slot, Store, Tensor, Weight
 from jird.layers.rotary import Rotary
+
+SNAPSHOTS = 2  # copies that are kept of what cannot be cut back: recurrent state, and rings
+LEAST_SLACK, MOST_SLACK = 16, 512  # a ring has this many rows beside its window, for the tokens of a step
+
+
+class Ids(Slot):
+    """Token ids, for some of which the host gives the embedding: where `given` is 1, it is in `rows`."""
+
+    def __init__(self, tokens: int, width: int, cursor: Cursor) -> None:
+        super().__init__((1, tokens), np.int32, cursor)
+        self.given, self.rows = (Slot((1, tokens, size), np.float32, cursor) for size in (1, width))
+
+
+class Lookup(Slot):
+    """The rows that a step's ids name, of a table that stays off the device. The host fills them in."""
+
+    def __init__(self, table: Weight, ids: Tensor) -> None:
+        super().__init__((*ids.shape, table.width), np.float32, ids.cursor)
+        self.table = table
 
 
 class Step:
-    """Graphs traced with one Step share its tables and caches. Without a cache dtype, nothing is kept."""
+    """Graphs traced with one Step share its tables, caches and states. With no cache dtype, none is kept."""
 
     def __init__(self, context: int, cache_dtype: str | None) -> None:
         self.context, self.cache_dtype = context, cache_dtype
         self.tables: dict[Rotary, Constant] = {}
         self.caches: dict[Hashable, Cache] = {}
+        self.states: dict[Hashable, Slot] = {}
+        self.rings: dict[Cache, int] = {}  # the most rows that each cache with a window needs
+        self.latest: dict[Hashable, Tensor] = {}  # what `remember` last returned
+        self.most_tokens = 1 << 30  # in one step
 
-    def rotate(self, x: Tensor, rotary: Rotary) -> Tensor:
+    def positions(self, x: Tensor) -> Tensor:
+        return Positions(x)
+
+    def rotate(self, x: Tensor, rotary: Rotary, size: int = 0, adjacent: bool = False) -> Tensor:
         if rotary not in self.tables:
-            self.tables[rotary] = Constant(rotary.table(self.context))
-        return Rope(x, self.tables[rotary])
+            self.tables[rotary] = Constant(rotary.table(np.arange(self.context)))
+        return Rope(x, self.tables[rotary], size, adjacent)
 
-    def remember(self, key: Hashable, x: Tensor, head_size: int) -> Tensor:
-        """The rows of every token so far, this step's last."""
-        if self.cache_dtype is None:
-            return x
+    def remember(self, key: Hashable, x: Tensor, head_size: int, window: int = 0) -> Tensor:
+        """The rows of every token so far, or of those in the window, this step's last."""
         if self.cache_dtype == "q8" and head_size % Q8.group:
             raise UnsupportedError(
                 f"A q8 KV cache needs heads that are a multiple of {Q8.group} wide, and this model's are "
                 f"{head_size}. Leave kv_dtype out."
             )
-        if key not in self.caches:
-            self.caches[key] = Cache(x.shape[0], self.context, x.width, self.cache_dtype)
-        return Store(self.caches[key], x)
+        if self.cache_dtype and key not in self.caches:
+            slack = min(max(window, LEAST_SLACK), MOST_SLACK)
+            rows = min(window + slack, self.context) if window else self.context
+            cache = self.caches[key] = Cache(x.shape[0], rows, x.width, self.cache_dtype)
+            if window:
+                self.rings[cache] = window + slack
+            if rows < self.context:
+                self.states[key], self.most_tokens = cache, min(self.most_tokens, slack)
+        self.latest[key] = Store(self.caches[key], x) if self.cache_dtype else x
+        return self.latest[key]
+
+    def state(self, key: Hashable, x: Tensor, shape: tuple[int, ...]) -> Slot:
+        """A recurrent layer's memory, of this shape for each sequence of x."""
+        slot = Slot((x.shape[0], *shape), np.float32)
+        return self.states.setdefault(key, slot) if self.cache_dtype else slot
+
+    def nbytes(self, context: int) -> int:
+        """What the caches, the states and their snapshots would take at some context."""
+        states = (state for state in self.states.values() if not isinstance(state, Cache))
+        total = (1 + SNAPSHOTS) * sum(state.nbytes for state in states)
+        for cache in self.caches.values():
+            rows = min(self.rings.get(cache, context), context)
+            total += cache.nbytes // cache.shape[1] * rows * (1 + SNAPSHOTS * (rows < context))
+        return total

@@ -1,36 +1,42 @@
 """One file for each family, found by the `model_type` in config.json."""
 
 from collections.abc import Callable
-from typing import Protocol
 
-from jird.graph import Tensor
-from jird.layers import Step
+from jird.models.base import LanguageModel
+from jird.models.gemma3 import Gemma3
+from jird.models.gemma4 import Gemma4
+from jird.models.gpt2 import Gpt2
+from jird.models.lfm2 import Lfm2
 from jird.models.llama import Llama
 from jird.models.qwen2 import Qwen2
 from jird.models.qwen3 import Qwen3
+from jird.models.qwen3_5 import Qwen35
 from jird.weights import Config, Weights
 
-
-class LanguageModel(Protocol):
-    vocabulary: int
-    longest_context: int
-
-    def __call__(self, ids: Tensor, step: Step) -> Tensor:
-        """Token ids [batch, tokens] to the last layer's output."""
-
-    def head(self, x: Tensor) -> Tensor:
-        """The last layer's output to logits."""
-
+__all__ = ["FAMILIES", "Family", "LanguageModel", "find_family", "unknown_settings"]
 
 Family = Callable[[Config, Weights], LanguageModel]
-FAMILIES: dict[str, Family] = {"llama": Llama, "qwen2": Qwen2, "qwen3": Qwen3}
+FAMILIES: dict[str, Family] = {
+    "llama": Llama,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "qwen3_5": Qwen35,
+    "qwen3_5_text": Qwen35,
+    "lfm2": Lfm2,
+    "gemma3": Gemma3,
+    "gemma3_text": Gemma3,
+    "gemma4": Gemma4,
+    "gemma4_text": Gemma4,
+    "gpt2": Gpt2,
+}
 
 # Settings that have no bearing on the logits, or that the checkpoint's reader has seen to.
 _INERT = {
     *("_name_or_path", "_attn_implementation_autoset", "architectures", "auto_map", "transformers_version"),
     *("dtype", "torch_dtype", "use_cache", "transformers.js_config", "is_llama_config"),
     *("attention_dropout", "initializer_range", "pretraining_tp"),
-    *("bos_token_id", "eos_token_id", "pad_token_id"),
+    *("cache_implementation", "tokenizer_class"),
+    *("vision_config", "audio_config", "vision_soft_tokens_per_image", "mm_tokens_per_image"),
     *("quantization", "quantization_config"),
 }
 
@@ -43,4 +49,4 @@ def find_family(config: Config) -> Family:
 
 def unknown_settings(config: Config) -> list[str]:
     """After a family has read its config: the keys that mean nothing there, to transformers either."""
-    return sorted(config.unread - _INERT)
+    return sorted(key for key in config.unread - _INERT if not key.endswith(("_token_id", "_token_index")))

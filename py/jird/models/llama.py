@@ -1,54 +1,43 @@
 """Llama, with SmolLM2 and Llama 3. Other families that differ only in their attention build on it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from jird.graph import Tensor, silu
-from jird.layers import Attention, Embedding, GatedMLP, Heads, Linear, RMSNorm, Step
+from jird.layers import Attention, GatedMLP, Heads, Norm, RMSNorm, Step
+from jird.models.base import LanguageModel, Layer, depth
 from jird.weights import Config, Weights
 
 
 class Block:
-    def __init__(self, config: Config, weights: Weights, attention: Callable[[Weights], Attention]) -> None:
-        width, eps = config.count("hidden_size"), config.number("rms_norm_eps", 1e-6)
-        self.input_layernorm = RMSNorm(weights / "input_layernorm", width, eps)
-        self.self_attn = attention(weights / "self_attn")
-        self.post_attention_layernorm = RMSNorm(weights / "post_attention_layernorm", width, eps)
-        self.mlp = GatedMLP(
-            weights / "mlp", width, config.count("intermediate_size"), silu, config.flag("mlp_bias")
-        )
+    """`self_attn` is whatever mixes the tokens."""
+
+    def __init__(
+        self, weights: Weights, self_attn: Layer, norm: Norm, width: int, inner: int, bias: bool = False
+    ) -> None:
+        self.input_layernorm = norm(weights / "input_layernorm", width)
+        self.self_attn = self_attn
+        self.post_attention_layernorm = norm(weights / "post_attention_layernorm", width)
+        self.mlp = GatedMLP(weights / "mlp", width, inner, silu, bias)
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), step)
         return x + self.mlp(self.post_attention_layernorm(x))
 
 
-class Llama:
+class Llama(LanguageModel):
     def __init__(self, config: Config, weights: Weights) -> None:
         config.choice("hidden_act", "silu", "swish")
-        self.vocabulary, width = config.count("vocab_size"), config.count("hidden_size")
-        self.longest_context = config.count("max_position_embeddings", 2048)
-        tied, attention, model = config.flag("tie_word_embeddings"), self.attention(config), weights / "model"
-
-        self.embed_tokens = Embedding(model / "embed_tokens", self.vocabulary, width, tied)
+        attention, norm = self.attention(config), partial(RMSNorm, eps=config.number("rms_norm_eps", 1e-6))
+        inner, bias = config.count("intermediate_size"), config.flag("mlp_bias")
+        model = self.take_ends(config, weights)
+        layers = (model / "layers" / i for i in depth(config))
         self.layers = [
-            Block(config, model / "layers" / i, attention) for i in range(config.count("num_hidden_layers"))
+            Block(each, attention(each / "self_attn"), norm, self.width, inner, bias) for each in layers
         ]
-        self.norm = RMSNorm(model / "norm", width, config.number("rms_norm_eps", 1e-6))
-        self.lm_head = (
-            self.embed_tokens.as_linear if tied else Linear(weights / "lm_head", width, self.vocabulary)
-        )
-        # Some files also hold a tied head's copy, or frequencies that the config already gives.
-        weights.require_all_taken(spare=("lm_head.weight", "rotary_emb.inv_freq"))
+        self.norm = norm(model / "norm", self.width)
+        weights.require_all_taken(self.spare)
 
     def attention(self, config: Config) -> Callable[[Weights], Attention]:
         heads, bias = Heads.from_config(config), config.flag("attention_bias")
         return lambda weights: Attention(weights, heads, qkv_bias=bias, o_bias=bias)
-
-    def __call__(self, ids: Tensor, step: Step) -> Tensor:
-        x = self.embed_tokens(ids)
-        for layer in self.layers:
-            x = layer(x, step)
-        return x
-
-    def head(self, x: Tensor) -> Tensor:
-        return self.lm_head(self.norm(x))

@@ -1,22 +1,28 @@
 """`jird.load`: from a source's name to a model that is ready to answer."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from jird import host
 from jird.compiler import Backend, GpuBackend, NumPyBackend
 from jird.errors import DeviceError, RequestError, UnsupportedError
 from jird.models import unknown_settings
+from jird.tasks.blueprint import Blueprint, Recognise
 from jird.tasks.decoder import Decoder
 from jird.tasks.device import open_device
 from jird.tasks.language import Language
 from jird.tasks.model import Model
+from jird.tasks.resident import Resident
 from jird.tasks.results import Estimate, ModelInfo, Progress
 from jird.tasks.survey import Survey, Wishes, survey
 from jird.together import together
 from jird.weights import upload
 from jird.weights.sources import open_source
+
+Report = Callable[[Progress], object]
+KINDS: list[Recognise] = []  # other than language models
 
 
 async def load(
@@ -50,11 +56,10 @@ async def load(
     backend = await open_backend(device)
     gpu = backend.gpu if isinstance(backend, GpuBackend) else None
     try:
-        found, checkpoint = await survey(opened, wishes, bool(gpu), refresh)
+        found, checkpoint = await survey(opened, wishes, bool(gpu), refresh, KINDS)
         language = await Language.read(checkpoint, found.folder)
         del checkpoint  # a GGUF's holds its whole vocabulary
-        decoder = Decoder(found.sizing.network, found.sizing.step, backend, partial(_reload, found))
-        await install(found, decoder, report)
+        resident = await settle(found, backend, report)
     except BaseException:
         backend.close()
         raise
@@ -62,15 +67,15 @@ async def load(
         opened.origin.rest()
 
     info = ModelInfo(
-        family=found.config.get("model_type"),
+        family=found.blueprint.config.get("model_type"),
         dtype=found.sizing.dtype,
         context=found.sizing.step.context,
         device="gpu" if gpu else "cpu",
         device_name=gpu.adapter.name if gpu else "NumPy",
         memory_bytes=found.sizing.nbytes,
-        notices=tuple(_notices(found, language, backend, device)),
+        notices=tuple(_notices(found, language, resident, device)),
     )
-    return Model(decoder, language, info)
+    return Model(resident, language, info)
 
 
 async def estimate(
@@ -90,7 +95,7 @@ async def estimate(
         gpu.close()
     _require_gpu(device, gpu)
     try:
-        found, _ = await survey(opened, wishes, bool(gpu), refresh=False)
+        found, _ = await survey(opened, wishes, bool(gpu), False, KINDS)
     finally:
         opened.origin.rest()
     return Estimate(found.sizing.dtype, found.sizing.step.context, found.download_bytes, found.sizing.nbytes)
@@ -102,41 +107,71 @@ async def open_backend(device: str) -> Backend:
     return backend or NumPyBackend()
 
 
-async def install(found: Survey, decoder: Decoder, report: Callable[[Progress], object]) -> None:
-    """Uploads the weights to the decoder's back end, and compiles its programs meanwhile."""
+async def settle(found: Survey, backend: Backend, report: Report) -> Resident:
+    """Starts what was surveyed on a back end, which the caller closes should this fail."""
+    resident = found.blueprint.start(found, backend)
+    resident.reload = partial(_reload, found, resident)
+    await install(found, resident, report)
+    return resident
+
+
+async def load_part(
+    whole: Survey,
+    wishes: Wishes,
+    report: Report,
+    name: str,
+    draw_up: Callable[[host.Folder], Awaitable[Blueprint]],
+) -> Resident:
+    """Loads more of a model that is in use, such as its vision tower, on a back end of its own."""
+    folder, backend = whole.folder.for_another_part(), await open_backend(wishes.device)
+    try:
+        wishes = replace(wishes, kv_dtype="auto", context=None)
+        found = Survey.of(folder, await draw_up(folder), wishes, isinstance(backend, GpuBackend), name)
+        return await settle(found, backend, report)
+    except BaseException:
+        backend.close()
+        raise
+    finally:
+        folder.origin.rest()
+
+
+async def install(found: Survey, resident: Resident, report: Report) -> None:
+    """Uploads the weights to the resident's back end, and compiles its programs meanwhile."""
 
     async def load_weights() -> None:
-        outputs, dtype = [decoder.graph(1).output], found.sizing.dtype
         await upload(
             found.folder,
             found.plan,
-            dtype,
-            outputs,
-            decoder.backend,
+            f"{found.sizing.dtype} {found.part}".strip(),
+            resident.outputs(),
+            resident.backend,
             lambda *at: report(Progress("weights", *at)),
         )
         report(Progress("compile"))
 
-    await together(load_weights(), decoder.compile())
+    await together(load_weights(), resident.compile())
 
 
-def _notices(found: Survey, language: Language, backend: Backend, device: str) -> Iterator[str]:
+def _notices(found: Survey, language: Language, resident: Resident, device: str) -> Iterator[str]:
+    backend = resident.backend
     if found.folder.notice:
         yield found.folder.notice
     if device == "auto" and isinstance(backend, NumPyBackend):
         yield "WebGPU is not available here, so the model runs on the CPU with NumPy, much more slowly."
     if backend.tuning.submit:
         yield "This GPU gave wrong answers at full speed, so it is driven slowly. `doctor` tests it again."
-    if unknown := unknown_settings(found.config):
+    if type(resident) is not Decoder:
+        return
+    if unknown := unknown_settings(found.blueprint.config):
         yield f"These settings in config.json mean nothing to this family: {', '.join(unknown):.300}."
     if language.ignored:
         yield f"Not implemented, though generation_config.json sets them: {', '.join(language.ignored)}."
 
 
-async def _reload(found: Survey, decoder: Decoder) -> None:
+async def _reload(found: Survey, resident: Resident) -> None:
     """Puts a model whose device was lost on a new one."""
-    decoder.use(await open_backend("gpu"))
-    await install(found, decoder, lambda progress: None)
+    resident.use(await open_backend("gpu"))
+    await install(found, resident, lambda progress: None)
 
 
 def _require_gpu(device: str, found: object) -> None:

@@ -1,18 +1,18 @@
 """Chooses the dtype and the context that a model is loaded with, from the memory that it may use."""
 
-from collections.abc import Callable, Mapping
+from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-
-import numpy as np
+from typing import Any
 
 from jird import host
 from jird.compiler import Bank
 from jird.errors import ContextError, DeviceError
-from jird.graph import Cursor, Slot, Weight, in_order
-from jird.layers import Step
-from jird.models import Family, LanguageModel
-from jird.weights import DTYPES, Config, Stored, Weights
+from jird.graph import Cache, Weight, in_order
+from jird.layers import Lookup, Step
+from jird.tasks.blueprint import Blueprint
+from jird.weights import DTYPES, Weights
 
 USUAL_CONTEXT = 4096
 LEAST_CONTEXT = 512  # that is ever chosen for want of memory
@@ -26,55 +26,46 @@ SMALLER_MODELS = {
 
 @dataclass(frozen=True)
 class Sizing:
-    network: LanguageModel
+    network: Any
     step: Step
     weights: list[Weight]
     dtype: str
-    nbytes: int  # of the weights and the KV cache
+    nbytes: int  # of the weights, the caches and the states
 
 
 @dataclass(frozen=True)
 class _Build:
     """A model at one dtype."""
 
-    network: LanguageModel
+    network: Any
     weights: list[Weight]
     dtype: str
-    cache_dtype: str
+    probe: Step
     fixed: int
-    per_token: int
 
     def nbytes(self, context: int) -> int:
-        return self.fixed + context * self.per_token
+        return self.fixed + self.probe.nbytes(context)
 
     def longest(self, room: int) -> int:
-        return (room - self.fixed) // self.per_token
+        return bisect_right(range(1, 1 << 24), room, key=self.nbytes)
 
 
-def size(
-    family: Family,
-    config: Config,
-    tensors: Mapping[str, Stored],
-    on_gpu: bool,
-    dtype: str,
-    kv_dtype: str,
-    context: int | None,
-) -> Sizing:
+def size(blueprint: Blueprint, on_gpu: bool, dtype: str, kv_dtype: str, context: int | None) -> Sizing:
     @cache
     def build(dtype: str) -> _Build:
-        weights = Weights(tensors, DTYPES[dtype])
-        network = family(config, weights)
-        cache_dtype = "q8" if kv_dtype == "q8" else "f32" if dtype == "f32" else "f16"
-        probe = Step(1, cache_dtype)
-        logits = network.head(network(Slot((1, 1), np.int32, Cursor()), probe))
-        used = [node for node in in_order([logits]) if isinstance(node, Weight)]
+        weights = Weights(blueprint.tensors, DTYPES[dtype])
+        network = blueprint.build(blueprint.config, weights)
+        probe = Step(1, "q8" if kv_dtype == "q8" else "f32" if dtype == "f32" else "f16")
+        nodes = in_order(blueprint.trace(network, probe))
+        used = [node for node in nodes if isinstance(node, Weight)]
         fixed = sum(Bank((weight,)).whole().nbytes if on_gpu else weight.nbytes for weight in used)
-        per_token = sum(cache.nbytes for cache in probe.caches.values())
-        return _Build(network, used, weights.label or dtype, cache_dtype, fixed, per_token)
+        fixed += sum(each.nbytes for each in {*nodes} - {*probe.caches.values()} if isinstance(each, Cache))
+        used += [node.table for node in nodes if isinstance(node, Lookup)]
+        return _Build(network, used, weights.label or dtype, probe, fixed)
 
     budget, limit = host.memory_budget(on_gpu), host.memory_limit(on_gpu)
     # NumPy keeps f32 values whatever the dtype, so it has nothing to gain from a narrower one.
-    candidates = [dtype] if dtype != "auto" else ["q8", "q4"] if on_gpu else ["f32"]
+    candidates = [dtype] if dtype != "auto" else list(blueprint.dtypes) if on_gpu else ["f32"]
     longest = build(candidates[0]).network.longest_context
     if context and context > longest:
         raise ContextError(f"This model's context is at most {longest:,}, not {context:,}.")
@@ -93,7 +84,7 @@ def size(
             f"at {chosen.dtype} with a context of {wanted:,}, and {_amount(limit)} can be had. "
             + _advice(build, candidates[-1], wanted, limit, on_gpu)
         )
-    step = Step(wanted, chosen.cache_dtype)
+    step = Step(wanted, chosen.probe.cache_dtype)
     return Sizing(chosen.network, step, chosen.weights, chosen.dtype, chosen.nbytes(wanted))
 
 

@@ -1,12 +1,14 @@
 """All that is known of a model before its first weight is fetched."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jird.errors import RequestError
-from jird.models import find_family
+from jird.tasks.blueprint import Blueprint, Recognise, language_model
 from jird.tasks.sizing import Sizing, size
-from jird.weights import DTYPES, Checkpoint, Config, pieces
+from jird.weights import DTYPES, Checkpoint, pieces
 from jird.weights.cache import CachedFolder
+from jird.weights.opening import open_checkpoint
 from jird.weights.sources import Source
 
 
@@ -30,9 +32,23 @@ class Survey:
     """It holds nothing of a device, so it can serve another one after the first is lost."""
 
     folder: CachedFolder
-    config: Config
+    blueprint: Blueprint
     sizing: Sizing
     plan: list[pieces.Piece]
+    part: str = ""  # names weights that are loaded apart from the model's own
+
+    @classmethod
+    def of(
+        cls, folder: CachedFolder, blueprint: Blueprint, wishes: Wishes, on_gpu: bool, part: str = ""
+    ) -> "Survey":
+        sizing = size(blueprint, on_gpu, wishes.dtype, wishes.kv_dtype, wishes.context)
+        return cls(
+            folder,
+            blueprint,
+            sizing,
+            pieces.plan(sizing.weights, blueprint.tensors, pieces.PIECE_BYTES),
+            part,
+        )
 
     @property
     def download_bytes(self) -> int:
@@ -40,20 +56,23 @@ class Survey:
         return sum(stop - start for file, start, stop in reads if self.folder.origin.must_download(file))
 
 
-async def survey(source: Source, wishes: Wishes, on_gpu: bool, refresh: bool) -> tuple[Survey, Checkpoint]:
-    folder = await CachedFolder.open(source, refresh)
-    checkpoint = await Checkpoint.open(folder, source.file)
-    config = Config(checkpoint.config)
-    family = find_family(config)
-    tensors = await checkpoint.tensors()
-    if config.get("tie_word_embeddings") is True and await checkpoint.has_own_head(tensors):
-        config.values["tie_word_embeddings"] = False  # as transformers decides
-    sizing = size(family, config, tensors, on_gpu, wishes.dtype, wishes.kv_dtype, wishes.context)
-    plan = pieces.plan(sizing.weights, tensors, pieces.PIECE_BYTES)
+async def survey(
+    source: Source, wishes: Wishes, on_gpu: bool, refresh: bool, kinds: Sequence[Recognise] = ()
+) -> tuple[Survey, Checkpoint]:
+    """A checkpoint that none of `kinds` recognises is a language model."""
+    folder, checkpoint = await open_checkpoint(source, refresh)
+    found = Survey.of(folder, await _recognise(checkpoint, kinds), wishes, on_gpu)
     # What was kept is taken on trust only while it is all that is needed.
-    if not refresh and folder.missing(plan) and await folder.is_stale():
-        return await survey(source, wishes, on_gpu, refresh=True)
-    return Survey(folder, config, sizing, plan), checkpoint
+    if not refresh and folder.missing(found.plan) and await folder.is_stale():
+        return await survey(source, wishes, on_gpu, True, kinds)
+    return found, checkpoint
+
+
+async def _recognise(checkpoint: Checkpoint, kinds: Sequence[Recognise]) -> Blueprint:
+    for recognise in kinds:
+        if blueprint := await recognise(checkpoint):
+            return blueprint
+    return await language_model(checkpoint)
 
 
 def _require_one_of(name: str, value: object, *choices: str) -> None:

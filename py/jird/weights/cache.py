@@ -24,6 +24,7 @@ class CachedFolder(Folder):
         self, source: Source, stores: list[Store] | None, kept: list[Entry], others: set[str]
     ) -> None:
         super().__init__(source.origin.label)
+        self._source = source
         self.source, self.origin = source.name, source.origin
         self.stores = stores or []
         self.notice: str | None = None  # why the model could not be kept
@@ -40,7 +41,8 @@ class CachedFolder(Folder):
     @classmethod
     async def open(cls, source: Source, refresh: bool) -> Self:
         """Pins the source to the version that the cache has, unless that must be checked and is stale."""
-        stores, origin = await host.open_stores(), source.origin
+        origin = source.origin
+        stores = await host.open_stores() if origin.cacheable else None
         entries = [entry for entry in await scan(stores or []) if entry.manifest.source == source.name]
         version: Version = {}
         for entry in sorted(entries, key=lambda entry: not entry.complete):
@@ -50,6 +52,10 @@ class CachedFolder(Folder):
         origin.pin(version)
         kept = [entry for entry in entries if version and agree(entry.manifest.version, version)]
         return cls(source, stores, kept, {entry.id for entry in entries if entry not in kept})
+
+    def for_another_part(self) -> "CachedFolder":
+        """The same version of this folder, for weights that are loaded later and kept as their own entry."""
+        return CachedFolder(self._source, self.stores or None, self._kept, set())
 
     @property
     def keeping(self) -> bool:

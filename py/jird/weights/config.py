@@ -6,6 +6,8 @@ from typing import Any
 
 from jird.errors import CheckpointError, UnsupportedError
 
+MOST = 2**31 - 1
+
 
 class Config:
     """Each read checks the value and names the setting if it is wrong. A null counts as absent."""
@@ -19,10 +21,13 @@ class Config:
         self.unread.discard(key)
         return self.values.get(key, default)
 
-    def count(self, key: str, default: int | None = None) -> int:
+    def count(self, key: str, default: int | None = None, least: int = 1, most: int = MOST) -> int:
         value = self.get(key, default)
-        if type(value) is not int or not 0 < value < 2**31:
-            raise self.wrong(key, "a positive whole number")
+        if type(value) is not int or not least <= value <= most:
+            usual = (least, most) == (1, MOST)
+            raise self.wrong(
+                key, "a positive whole number" if usual else f"a whole number from {least} to {most}"
+            )
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -42,6 +47,24 @@ class Config:
         if not isinstance(value, dict):
             raise self.wrong(key, "an object")
         return Config(value, f"{self.prefix}{key}.", self.file)
+
+    def unwrap(self) -> None:
+        """Brings a multimodal model's text settings to the top. The wrapper decides whether it is tied."""
+        text = self.section("text_config").values
+        ours = {key: self.values[key] for key in ("model_type", "tie_word_embeddings") if key in self.values}
+        self.unread |= text.keys() - self.values.keys()
+        self.values |= text | ours
+
+    def assume(self, **defaults: Any) -> None:
+        """For the settings that a family's files may leave out."""
+        self.values = defaults | self.values
+
+    def kinds(self, key: str, default: list[str], *implemented: str) -> list[str]:
+        """A choice for each layer."""
+        kinds = self.get(key, default)
+        if not isinstance(kinds, list) or len(kinds) != len(default):
+            raise self.wrong(key, f"a list of {len(default)} names")
+        return [Config({key: kind}, self.prefix, self.file).choice(key, *implemented) for kind in kinds]
 
     def under(self, prefix: str) -> "Config":
         """Like `section`, for flat keys that have dots in them."""

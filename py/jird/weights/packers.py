@@ -55,6 +55,22 @@ def _unpaired(rows: Array, head: int) -> Array:
     return np.asarray(rows - i + i % 2 * (head // 2) + i // 2)
 
 
+def pack_segment(segment: Segment, parts: Sequence[Array]) -> Array:
+    """Its packed rows, from the bytes of its spans."""
+    weight, encoding, rows = segment.weight, segment.tensor.encoding, len(segment.rows)
+    format = weight.format
+    if not encoding:
+        values = FLOATS[segment.tensor.dtype].widen(parts[0])
+        values = values.reshape(-1, rows).T.copy() if weight.transposed else values.reshape(rows, -1)
+        return format.pack(values) if weight.shape[1:] else values.view(np.uint32)
+    sections = []
+    if segment.words.start < format.code_words(weight.width):
+        sections.append(format.pack_codes(encoding.codes(parts, rows)))
+    if segment.words.stop > format.code_words(weight.width):
+        sections.append(format.pack_scales(encoding.scales_as(format, parts, rows)))
+    return np.hstack(sections)[:, : len(segment.words)]
+
+
 class _NumPyPacker:
     """NumPy computes in f32, so it keeps the f32 values that each format stands for."""
 
@@ -67,8 +83,9 @@ class _NumPyPacker:
         packed = []
         for segment in piece.segments:
             places = ((*piece.locate(span), span.stop - span.start) for span in segment.spans)
-            packed.append(self._pack(segment, [reads[read][at : at + size] for read, at, size in places]))
-            self._place(segment, packed[-1])
+            packed.append(pack_segment(segment, [reads[read][at : at + size] for read, at, size in places]))
+            if piece.resident:
+                self._place(segment, packed[-1])
         return b"".join(words.tobytes() for words in packed) if keep else None
 
     async def place(self, piece: Piece, packed: Bytes) -> None:
@@ -90,19 +107,6 @@ class _NumPyPacker:
                         format.unpack_codes(codes)[:, tensor.order.value.astype(int)]
                     )
                 self.backend.array(weight)[first : first + len(rows)] = format.unpack(rows, weight.width)
-
-    def _pack(self, segment: Segment, parts: Sequence[Array]) -> Array:
-        weight, encoding, rows = segment.weight, segment.tensor.encoding, len(segment.rows)
-        format = weight.format
-        if not encoding:
-            values = FLOATS[segment.tensor.dtype].widen(parts[0]).reshape(rows, -1)
-            return format.pack(values) if weight.shape[1:] else values.view(np.uint32)
-        sections = []
-        if segment.words.start < format.code_words(weight.width):
-            sections.append(format.pack_codes(encoding.codes(parts, rows)))
-        if segment.words.stop > format.code_words(weight.width):
-            sections.append(format.pack_scales(encoding.scales_as(format, parts, rows)))
-        return np.hstack(sections)[:, : len(segment.words)]
 
     def _place(self, segment: Segment, words: Array) -> None:
         weight, tensor = segment.weight, segment.tensor
@@ -197,6 +201,7 @@ class _GpuPacker:
             )
         stored = FLOATS[segment.tensor.dtype]
         numbers = (offsets[0] * 8 // stored.bits, start, rows, width, len(words), format.code_words(width))
+        numbers += (1, rows) if weight.transposed else (width, 1)
         size = (format.group or BLOCK) if weight.shape[1:] else 1
         constants = (("stored", stored), ("format", format), ("size", size), ("trims", TRIMS))
         return _Job("pack", self.source, self.packed, numbers, constants)

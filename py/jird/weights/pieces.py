@@ -13,6 +13,7 @@ from jird.graph.formats import LAYOUT
 from jird.weights.stored import Stored
 
 PIECE_BYTES = 8 << 20
+TABLE_BYTES = 1 << 20  # in a piece of a table that stays off the device: a lookup reads all of it
 MOST_SEGMENTS = 16  # in a piece; each is two submits
 MOST_READS = 8
 _FORMAT = attrgetter("name", "bits", "group", "refits", "affine")  # spelled out, so that keys last
@@ -79,6 +80,10 @@ class Piece:
         ]
         return hashlib.sha256(json.dumps([LAYOUT, content]).encode()).hexdigest()[:32]
 
+    @property
+    def resident(self) -> bool:
+        return self.segments[0].weight.resident
+
     def locate(self, span: Span) -> tuple[int, int]:
         """The read that holds a span, and how many bytes into it."""
         return next(
@@ -89,15 +94,18 @@ class Piece:
 
 
 def plan(weights: Iterable[Weight], tensors: Mapping[str, Stored], limit: int) -> list[Piece]:
-    """Pieces in the order of the files. Tensors that no weight uses are never fetched."""
+    """Pieces in the order of the files, with tables last. Tensors that no weight uses are never fetched."""
     pieces: list[Piece] = []
+    tables: list[Piece] = []
     for weight in sorted(weights, key=lambda weight: (tensors[weight.name].file, tensors[weight.name].start)):
-        for segment in _cut(weight, tensors[weight.name], limit):
-            if pieces and _fits(longer := Piece((*pieces[-1].segments, segment)), limit):
+        for segment in _cut(weight, tensors[weight.name], limit if weight.resident else TABLE_BYTES):
+            if not weight.resident:
+                tables.append(Piece((segment,)))
+            elif pieces and _fits(longer := Piece((*pieces[-1].segments, segment)), limit):
                 pieces[-1] = longer
             else:
                 pieces.append(Piece((segment,)))
-    return pieces
+    return pieces + tables
 
 
 def _fits(piece: Piece, limit: int) -> bool:
@@ -113,6 +121,10 @@ def _cut(weight: Weight, tensor: Stored, limit: int) -> Iterable[Segment]:
         yield from _cut_columns(weight, tensor, tensor.encoding.format.group, limit)
         return
     words = range(weight.format.row_words(weight.width) if weight.shape[1:] else 1)
+    if weight.transposed:
+        whole = Span(tensor.file, tensor.start, tensor.stop)
+        yield Segment(weight, tensor, range(weight.shape[0]), words, (whole,))
+        return
     for rows, spans in _slices([tensor, *tensor.scales], weight.shape[0], 4 * len(words), limit):
         yield Segment(weight, tensor, rows, words, spans)
 

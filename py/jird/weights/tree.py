@@ -9,6 +9,7 @@ from jird.errors import CheckpointError, UnsupportedError
 from jird.graph import BF16, F16, F32, Q4, Q8, Constant, Format, Weight
 from jird.weights.stored import FLOATS, Stored, widened
 
+MOST_TRANSPOSED = 64 << 20  # bytes. Such a matrix is packed in one piece.
 DTYPES = {"f32": F32, "f16": F16, "q8": Q8, "q4": Q4}
 
 
@@ -21,9 +22,22 @@ class Weights:
     prefix: str = ""
     taken: dict[str, Weight] = field(default_factory=dict)
     joined: dict[str, Format] = field(default_factory=dict)
+    names: Mapping[str | int, str] = field(default_factory=dict)
 
     def __truediv__(self, name: str | int) -> "Weights":
-        return replace(self, prefix=f"{self.prefix}{name}.")
+        return replace(self, prefix=f"{self.prefix}{self.names.get(name, name)}.")
+
+    def renamed(self, **names: str) -> "Weights":
+        """For a family that has its own names for the parts of shared layers."""
+        return replace(self, names={**self.names, **names})
+
+    def locate(self, name: str, *places: str) -> "Weights":
+        """The first of these parts that has the tensor, or else the first. An empty one is this part."""
+        parts = [self / place if place else self for place in places]
+        return next((part for part in parts if name in part), parts[0])
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._stored(self.prefix + name).shape
 
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.stored
@@ -48,24 +62,53 @@ class Weights:
         """The order in which a matrix wants its inputs, if it is not their own."""
         return self.stored[self.prefix + name].order
 
-    def vector(self, name: str, size: int) -> Weight:
-        return self._take(name, (size,), F32)
+    def vector(self, name: str, size: int, shape: tuple[int, ...] | None = None) -> Weight:
+        """`shape`, here and for a matrix, is the file's, give or take axes of one. It is read flat."""
+        return self._take(name, (size,), F32, shape)
 
-    def matrix(self, name: str, rows: int, width: int, sensitive: bool = False) -> Weight:
+    def matrix(
+        self, name: str, rows: int, width: int, sensitive: bool = False, shape: tuple[int, ...] | None = None
+    ) -> Weight:
         """A sensitive matrix keeps 8 bits in a 4-bit model."""
-        return self._take(name, (rows, width), Q8 if sensitive and self.format is Q4 else self.format)
+        return self._take(name, (rows, width), Q8 if sensitive and self.format is Q4 else self.format, shape)
 
-    def _take(self, name: str, shape: tuple[int, ...], format: Format) -> Weight:
-        name = self.prefix + name
+    def transposed(self, name: str, rows: int, width: int) -> Weight:
+        """A matrix that the file has as [inputs, outputs]."""
+        weight = self.matrix(name, rows, width, shape=(width, rows))
+        stored = self.stored[weight.name]
+        if stored.encoding or stored.stop - stored.start > MOST_TRANSPOSED:
+            raise UnsupportedError(
+                f"{weight.name} is stored transposed. Jird reads that only as floats, up to "
+                f"{MOST_TRANSPOSED >> 20} MiB."
+            )
+        weight.transposed = True
+        return weight
+
+    def table(self, name: str, rows: int, width: int) -> Weight:
+        """A matrix that stays off the device."""
+        weight = self.matrix(name, rows, width)
+        if (encoding := self.stored[weight.name].encoding) and encoding.transposed:
+            raise UnsupportedError(f"{weight.name} is quantised by column, so its rows cannot be looked up.")
+        weight.resident = False
+        return weight
+
+    def _stored(self, name: str) -> Stored:
         if (stored := self.stored.get(name)) is None:
             raise CheckpointError(f"The checkpoint has no tensor {name}, which its config calls for.")
+        return stored
+
+    def _take(
+        self, name: str, shape: tuple[int, ...], format: Format, filed: tuple[int, ...] | None
+    ) -> Weight:
+        name = self.prefix + name
+        stored = self._stored(name)
         if stored.dtype not in FLOATS and not (stored.encoding and shape[1:]):
             raise UnsupportedError(
                 f"{name} is stored as {stored.dtype}. Jird reads {', '.join(FLOATS)} there."
             )
-        if stored.shape != shape:
+        if stored.shape != shape if filed is None else _squeezed(stored.shape) != _squeezed(filed):
             raise CheckpointError(
-                f"{name} has shape {list(stored.shape)}, but the config calls for {list(shape)}."
+                f"{name} has shape {list(stored.shape)}, but the config calls for {list(filed or shape)}."
             )
         if stored.encoding:
             format = self.joined.get(name, stored.encoding.format)
@@ -74,8 +117,15 @@ class Weights:
         return self.taken.setdefault(name, Weight(name, shape, format))
 
     def require_all_taken(self, spare: tuple[str, ...]) -> None:
-        """A tensor that no layer asked for means that this is not the model that we built."""
+        """A tensor that no layer asked for means that this is not the model that we built.
+
+        It is let pass if its name has one of `spare` in it.
+        """
         left = [name for name, stored in self.stored.items() if name not in self.taken and not stored.spare]
-        if left := [name for name in left if not name.endswith(spare)]:
+        if left := [name for name in left if not any(part in name for part in spare)]:
             more = f" and {len(left) - 1} more" if left[1:] else ""
             raise CheckpointError(f"The checkpoint has {left[0]}{more}, for which its config has no place.")
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]

@@ -25,13 +25,18 @@ async def upload(
     """Loads the weights of the graph that ends in `outputs`. Progress is (bytes done, bytes in all)."""
     packer = open_packer(backend, outputs, plan)
     await backend.check()  # a GPU too small for the weights says so before the download
-    waiting, done, total = iter(plan), 0, sum(piece.nbytes for piece in plan)
+    # The pieces of a table only pass through on their way to the cache.
+    missing = {piece.key for piece in folder.missing(plan)} if folder.keeping else set()
+    wanted = [piece for piece in plan if piece.resident or piece.key in missing]
+    waiting, done, total = iter(wanted), 0, sum(piece.nbytes for piece in wanted)
 
     async def load(piece: Piece) -> None:
-        if (packed := await folder.get(piece)) is not None:
+        if not (piece.resident or folder.keeping):
+            return
+        if piece.resident and (packed := await folder.get(piece)) is not None:
             await packer.place(piece, packed)
             return
-        data = await together(*(_fetch(folder.origin, *read) for read in piece.reads))
+        data = await together(*(fetch(folder.origin, *read) for read in piece.reads))
         if (packed := await packer.pack(piece, data, keep=folder.keeping)) is not None:
             await folder.put(piece, packed)
 
@@ -56,7 +61,7 @@ async def upload(
     await folder.finish()
 
 
-async def _fetch(origin: Origin, file: str, start: int, stop: int) -> Bytes:
+async def fetch(origin: Origin, file: str, start: int, stop: int) -> Bytes:
     if (data := await origin.read_range(file, start, stop)) is None:
         raise SourceError(f"{file} vanished from {origin.label} while it was being read.")
     return data

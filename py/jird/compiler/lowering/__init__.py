@@ -1,47 +1,26 @@
-"""Turns each fused group into dispatches. Each function here is one half of a kernel in wgsl/."""
+"""Turns each fused group into dispatches. Each rule in this package is one half of a kernel in wgsl/."""
 
+import importlib
+import pkgutil
 from collections.abc import Sequence
 
-from jird.compiler.fusion import CachedAttention, Group, Heads, Map, Projection, Single, fuse
+from jird.compiler.fusion import Single, fuse
 from jird.compiler.kernel import Dispatch
-from jird.compiler.lowering import attention, matrices, rows
-from jird.compiler.lowering.builder import Builder, home
+from jird.compiler.lowering.builder import RULES, Builder
 from jird.compiler.memory import share
 from jird.compiler.tuning import Tuning
-from jird.graph import Attention, Gather, Last, Permute, RMSNorm, Sample, Tensor
+from jird.graph import Tensor
 
-__all__ = ["home", "lower"]
+for _module in pkgutil.iter_modules(__path__):  # each adds its rules
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def lower(outputs: Sequence[Tensor], tuning: Tuning) -> list[Dispatch]:
     """The dispatches that compute the outputs, in order."""
     builder = Builder(outputs, tuning)
     for group in fuse(outputs, tuning.matvec_tokens):
-        _lower(builder, group)
+        if isinstance(group, Single) and group.tail:
+            builder.tails[group.node] = group.tail
+        subject = group.node if isinstance(group, Single) else group
+        RULES[type(subject)](builder, subject)
     return share(builder.dispatches)
-
-
-def _lower(builder: Builder, group: Group) -> None:
-    match group:
-        case Projection():
-            matrices.project(builder, group)
-        case Single(Gather() as node):
-            matrices.gather(builder, node)
-        case Heads():
-            attention.prepare(builder, group)
-        case CachedAttention():
-            attention.decode(builder, group)
-        case Single(Attention() as node):
-            attention.prefill(builder, node)
-        case Map():
-            rows.elementwise(builder, group)
-        case Single(Permute() as node):
-            rows.permute(builder, node)
-        case Single(RMSNorm() as node):
-            rows.norm(builder, node)
-        case Single(Last() as node):
-            rows.last(builder, node)
-        case Single(Sample() as node):
-            rows.sample(builder, node)
-        case _:
-            raise NotImplementedError(f"no lowering for {group}")

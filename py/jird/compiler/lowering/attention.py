@@ -1,19 +1,33 @@
 """Attention, and what is done to heads on their way to it."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from jird.compiler.fusion import CachedAttention, Heads
 from jird.compiler.kernel import Scratch, Work
-from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil
-from jird.graph import Attention
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
+from jird.graph import Attention, Cursor
 
 QUERIES = 32  # in a workgroup of attention.wgsl
 KEYS = 64  # in a tile of attend.wgsl
 
 
+class Steps(NamedTuple):
+    """The arguments of `prepare` in wgsl/parts/prepare.wgsl."""
+
+    eps: float | None = None  # of the norm, if there is one
+    gained: bool = False
+    turned: int = 0  # dimensions
+    adjacent: bool = False
+
+
+NO_STEPS = Steps()
+
+
+@lowers(Heads)
 def prepare(builder: Builder, group: Heads) -> None:
     x = group.source
-    size = group.rope.table.width if group.rope else x.width
+    size = next((step.size for step in (group.rope, group.norm) if step), x.width)
     operands: Operands = {"out": builder.view(group.nodes[0], size)}
     constants: dict[str, Hashable] = {
         "steps": _steps(builder, "x", group, size, operands),
@@ -25,61 +39,76 @@ def prepare(builder: Builder, group: Heads) -> None:
     builder.emit("heads", x, grid, operands, constants)
 
 
+@lowers(Attention)
 def prefill(builder: Builder, node: Attention) -> None:
-    tensors = {"q": node.q, "keys": node.k, "values": node.v, "out": node}
-    operands: Operands = {name: builder.view(tensor, node.head_size) for name, tensor in tensors.items()}
-    operands["cursors"] = node.cursor
+    operands = _keys(builder, node)
+    operands |= {"q": builder.view(node.q, node.head_size), "out": builder.view(node, node.head_size)}
     if builder.tuning.team == 1:
-        _alone(builder, node, operands, None)
+        _alone(builder, node, operands, (NO_STEPS,))
         return
     grid = (node.heads, ceil(node.shape[1], QUERIES))
     builder.emit("attention", node, grid, operands, _constants(node), work=_work(node))
 
 
+@lowers(CachedAttention)
 def decode(builder: Builder, group: CachedAttention) -> None:
     node, size = group.attention, group.attention.head_size
-    splits = min(builder.tuning.splits, ceil(node.k.shape[1], KEYS))
-    partials = Scratch(node.shape[0] * node.heads * splits * (ceil(size, 4) + 1) * 16)
-    layout: dict[str, Hashable] = {"size": size, "heads": node.heads, "splits": splits}
-
-    operands: Operands = {"keys": builder.view(node.k, size), "values": builder.view(node.v, size)}
-    steps = tuple(_steps(builder, name, getattr(group, name), size, operands) for name in "qkv")
+    operands, out = _keys(builder, node), builder.view(node, size)
+    steps = tuple(_steps(builder, *each, size, operands) for each in zip("qkv", group.heads, strict=False))
     if builder.tuning.team == 1:
-        _alone(builder, node, operands | {"out": builder.view(node, size)}, steps)
+        _alone(builder, node, operands | {"out": out}, steps)
         return
-    result: Operands = {"partials": partials} if splits > 1 else {"out": builder.view(node, size)}
+    splits = min(builder.tuning.splits, ceil(node.k.shape[1], KEYS))
+    if 0 < node.window <= builder.tuning.unsplit:
+        splits = 1
+    partials = Scratch(node.shape[0] * node.heads * splits * (ceil(size, 4) + 1) * 16)
+    result: Operands = {"partials": partials} if splits > 1 else {"out": out}
     grid = (node.kv_heads * ceil(node.heads // node.kv_heads, 4), splits)
-    constants = _constants(node) | layout | {"steps": steps}
-    builder.emit("attend", node, grid, operands | result, constants, ("keys", "values", *result), _work(node))
+    constants = _constants(node) | {"splits": splits, "steps": steps}
+    builder.emit("attend", node, grid, operands | result, constants, (*_caches(steps), *result), _work(node))
     if splits > 1:
-        operands = {"partials": partials, "cursors": node.cursor, "out": builder.view(node, size)}
-        builder.emit("merge", node, (node.heads, 1), operands, layout)
+        operands = {"partials": partials, "cursors": node.cursor, "extents": _extents(node), "out": out}
+        builder.emit("merge", node, (node.heads, 1), operands, constants)
 
 
-def _alone(builder: Builder, node: Attention, operands: Operands, steps: Hashable) -> None:
-    constants = _constants(node) | {"heads": node.heads, "steps": steps}
-    writes = ("keys", "values", "out") if steps else ("out",)
+def _alone(builder: Builder, node: Attention, operands: Operands, steps: tuple[Steps, ...]) -> None:
     grid = (ceil(node.heads, 8), node.shape[1])
-    builder.emit("attend_alone", node, grid, operands, constants, writes, _work(node))
+    constants = _constants(node) | {"steps": steps}
+    builder.emit("attend_alone", node, grid, operands, constants, (*_caches(steps), "out"), _work(node))
 
 
-def _steps(
-    builder: Builder, name: str, heads: Heads, size: int, operands: Operands
-) -> tuple[float | None, bool]:
-    """Binds what wgsl/parts/prepare.wgsl reads for these heads, and returns its (eps, turned)."""
+def _keys(builder: Builder, node: Attention) -> Operands:
+    keys, values = (builder.view(x, node.head_size) for x in (node.k, node.v))
+    return {"keys": keys, "values": values, "cursors": node.cursor, "extents": _extents(node)}
+
+
+def _extents(node: Attention) -> Cursor | None:
+    return None if node.extent is node.cursor else node.extent
+
+
+def _caches(steps: tuple[Steps, ...]) -> tuple[str, ...]:
+    """A kernel that prepares a key and a value writes them too."""
+    return ("keys", "values") if steps[1:] else ()
+
+
+def _steps(builder: Builder, name: str, heads: Heads, size: int, operands: Operands) -> Steps:
+    """Binds what wgsl/parts/prepare.wgsl reads for these heads."""
+    norm, rope = heads.norm, heads.rope
     operands[name] = builder.view(heads.source, size)
     operands["cursors"] = heads.source.cursor
-    if heads.norm:
-        operands[f"{name}_gain"] = builder.view(heads.norm.gain)
-    if heads.rope:
-        operands["rope"] = builder.view(heads.rope.table)
-    return heads.norm.eps if heads.norm else None, heads.rope is not None
+    operands[f"{name}_gain"] = builder.gain(norm)
+    steps = Steps(norm.eps, norm.gain is not None) if norm else NO_STEPS
+    if rope:
+        operands["rope"] = builder.view(rope.table)
+        steps = steps._replace(turned=rope.table.width, adjacent=rope.adjacent)
+    return steps
 
 
 def _constants(node: Attention) -> dict[str, Hashable]:
     assert node.head_size <= 512, "a workgroup has a thread for each quad of a head"
-    group = node.heads // node.kv_heads
-    return {"size": node.head_size, "group": group, "scale": node.scale, "context": node.k.shape[1]}
+    shape = {"size": node.head_size, "heads": node.heads, "group": node.heads // node.kv_heads}
+    reach = {"context": node.k.shape[1], "causal": node.causal, "window": node.window}
+    return {**shape, **reach, "scale": node.scale}
 
 
 def _work(node: Attention) -> Work:

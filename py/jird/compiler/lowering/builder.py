@@ -1,13 +1,14 @@
 """What every lowering needs: where each tensor lies, and a list to add dispatches to."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from jird.compiler.banks import Bank
 from jird.compiler.fusion import Map
 from jird.compiler.kernel import Dispatch, Memory, Scratch, View, Work, dispatch
 from jird.compiler.tuning import Tuning
-from jird.graph import Cache, Sample, Slot, Store, Tensor, Weight
+from jird.graph import Cache, RMSNorm, Scalar, Slot, Tensor, Weight
 
 THREADS = 64  # in a workgroup of the kernels that have no better reason
 Operands = dict[str, View | Memory | None]
@@ -17,11 +18,19 @@ def ceil(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def home(tensor: Tensor) -> Tensor:
-    """The tensor whose memory holds this one's value. An op that keeps state has its slot's."""
-    if isinstance(tensor, Store):
-        return tensor.cache
-    return tensor.inputs[-1] if isinstance(tensor, Sample) else tensor
+Rule = Callable[["Builder", Any], None]
+R = TypeVar("R", bound=Rule)
+RULES: dict[type, Rule] = {}
+
+
+def lowers(*kinds: type) -> Callable[[R], R]:
+    """Marks the function that turns these ops, or these groups of ops, into dispatches."""
+
+    def register(rule: R) -> R:
+        RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
 
 
 class Builder:
@@ -29,18 +38,24 @@ class Builder:
         self.outputs = set(outputs)
         self.tuning = tuning
         self.views: dict[Tensor, View] = {}
+        self.tails: dict[Tensor, Map] = {}
         self.dispatches: list[Dispatch] = []
 
     def view(self, tensor: Tensor, span: int = 0) -> View:
         if tensor not in self.views:
-            memory: Memory = home(tensor)
-            encoding = memory.encoding if isinstance(memory, Cache) else "f32"
+            memory: Memory = tensor.home or tensor
+            encoding = (
+                memory.encoding if isinstance(memory, Cache) else "half" if tensor.dtype == "f2" else "f32"
+            )
             if isinstance(tensor, Weight):
                 memory = Bank((tensor,)).whole()
             elif tensor.inputs and tensor not in self.outputs and not isinstance(memory, Slot):
                 memory = Scratch(tensor.nbytes)
             self.views[tensor] = View(memory, tensor.width, tensor.shape[-1], encoding=encoding)
         return self.views[tensor]._replace(span=span)
+
+    def gain(self, norm: RMSNorm | None) -> View | None:
+        return self.view(norm.gain)._replace(plus=norm.offset) if norm and norm.gain else None
 
     def team(self, shares: int) -> int:
         """How many threads divide `shares` pieces of work: a power of two."""
@@ -51,10 +66,18 @@ class Builder:
         text = {tensor: f"y{index}" for index, tensor in enumerate(given)}
         for index, tensor in enumerate(x for x in tree.operands if x not in given):
             operands[f"operand{index}"] = self.view(tensor)
-            text[tensor] = f"operand{index}_at(at, column)"
+            row, column = "at" if tensor.shape[1:] else "0u", "column" if tensor.width > 1 else "0u"
+            text[tensor] = f"operand{index}_at({row}, {column})"
         for op in reversed(tree.nodes):
+            text |= {x: f"{x.value[0]:.9e}f" for x in op.inputs if isinstance(x, Scalar)}
             text[op] = f"{op.function}({', '.join(text[x] for x in op.inputs)})"
         return text[tree.nodes[0]]
+
+    def tail(self, node: Tensor, operands: Operands, span: int = 0) -> str:
+        """For an op that takes a tail: binds `out`, and returns the formula of wgsl/parts/tail.wgsl."""
+        tail = self.tails.get(node)
+        operands["out"] = self.view(tail.nodes[0] if tail else node, span)
+        return self.formula(tail, operands, [node]) if tail else "y0"
 
     def emit(
         self,
@@ -69,5 +92,24 @@ class Builder:
         """Adds a kernel that works on the tokens of `over`. The batch is the third axis of every grid."""
         batch, tokens = over.shape[:2]
         operands.setdefault("cursors", over.cursor if tokens > 1 else None)
-        each = dispatch(name, (*grid, batch), operands, writes, tokens=tokens, **constants)
-        self.dispatches.append(replace(each, work=work or Work(2 * over.nbytes)))
+        self.launch(
+            name,
+            (*grid, batch),
+            operands,
+            constants | {"tokens": tokens},
+            writes,
+            work or Work(2 * over.nbytes),
+        )
+
+    def launch(
+        self,
+        name: str,
+        grid: tuple[int, int, int],
+        operands: Operands,
+        constants: dict[str, Hashable],
+        writes: Collection[str] = ("out",),
+        work: Work | None = None,
+    ) -> None:
+        """Adds a kernel whose grid is its own affair."""
+        each = dispatch(name, grid, operands, writes, **{"tokens": 0} | constants)
+        self.dispatches.append(replace(each, work=work or Work()))

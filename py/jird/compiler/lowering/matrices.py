@@ -5,26 +5,32 @@ from collections.abc import Hashable
 from jird.compiler.banks import Bank, Shard
 from jird.compiler.fusion import Projection
 from jird.compiler.kernel import Scratch, View, Work
-from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
 from jird.graph import BLOCK, Gather
 
 MATMUL_TILE = 64
 SPARSE = 128  # workgroups
 
 
+@lowers(Gather)
 def gather(builder: Builder, node: Gather) -> None:
     grid = (ceil(node.width, 4 * THREADS), node.shape[1])
     for shard in Bank((node.table,)).shards(builder.tuning.binding_bytes):
-        operands: Operands = {"ids": node.ids, "weights": shard, "out": builder.view(node)}
-        builder.emit("gather", node, grid, operands, _matrix(builder, shard))
+        operands: Operands = {
+            "ids": builder.view(node.ids).memory,
+            "weights": shard,
+            "out": builder.view(node),
+        }
+        builder.emit("gather", node, grid, operands, matrix_constants(builder, shard))
 
 
+@lowers(Projection)
 def project(builder: Builder, group: Projection) -> None:
     linears, norm, tail = group.linears, group.norm, group.tail
     x = norm.x if norm else linears[0].x
     paired = tail is not None and len(linears) == 2
     bank = Bank(tuple(linear.weight for linear in linears), paired)
-    operands: Operands = {"x": builder.view(x), "gain": builder.view(norm.gain) if norm else None}
+    operands: Operands = {"x": builder.view(x), "gain": builder.gain(norm)}
     if biases := tuple(linear.bias for linear in linears if linear.bias):
         operands["bias"] = View(Bank(biases, paired).whole(), bank.rows, bank.rows)
     if tail or len(linears) == 1:
@@ -38,7 +44,11 @@ def project(builder: Builder, group: Projection) -> None:
 
     batch, tokens = x.shape[:2]
     for shard in bank.shards(builder.tuning.binding_bytes):
-        constants = _matrix(builder, shard) | {"formula": formula, "paired": paired, "biased": bool(biases)}
+        constants = matrix_constants(builder, shard) | {
+            "formula": formula,
+            "paired": paired,
+            "biased": bool(biases),
+        }
         if tokens > builder.tuning.matvec_tokens:
             name, grid = "matmul", (ceil(tokens, MATMUL_TILE), ceil(shard.rows, MATMUL_TILE))
             sparse = grid[0] * grid[1] * batch <= SPARSE
@@ -64,7 +74,7 @@ def _matvec_shape(builder: Builder, shard: Shard, tokens: int) -> tuple[tuple[in
     return grid, {"threads": threads, "team": team, "tile": tile, "stacks": stacks, "reach": reach}
 
 
-def _matrix(builder: Builder, shard: Shard) -> dict[str, Hashable]:
+def matrix_constants(builder: Builder, shard: Shard) -> dict[str, Hashable]:
     """The constants of wgsl/parts/weights.wgsl."""
     return {
         "format": shard.bank.format,

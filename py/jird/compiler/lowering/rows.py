@@ -1,18 +1,39 @@
 """The small kernels that pass once over the rows of an activation."""
 
+from collections.abc import Hashable
+
 from jird.compiler.fusion import Map
 from jird.compiler.kernel import Scratch
-from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil
-from jird.graph import Last, Permute, RMSNorm, Sample, Tensor
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
+from jird.graph import Columns, Last, LayerNorm, Permute, Positions, RMSNorm, Sample, Tensor
 
 SLICE = 32  # tokens of the vocabulary, as in wgsl/parts/sampling.wgsl
 
 
+@lowers(Map)
 def elementwise(builder: Builder, tree: Map) -> None:
     operands: Operands = {}
     _map(builder, tree.nodes[0], builder.formula(tree, operands), operands)
 
 
+@lowers(Columns)
+def columns(builder: Builder, node: Columns) -> None:
+    whole = builder.view(node.x)
+    assert not whole.run, "columns that lie in runs cannot be cut again"
+    view = whole._replace(width=node.width, offset=whole.offset + node.start, run=node.run, pitch=node.pitch)
+    if node in builder.outputs:
+        _map(builder, node, "x_at(at, column)", {"x": view})
+    else:
+        builder.views[node] = view
+
+
+@lowers(Positions)
+def positions(builder: Builder, node: Positions) -> None:
+    operands: Operands = {"out": builder.view(node).memory, "cursors": node.cursor}
+    builder.emit("positions", node, (ceil(node.shape[1], THREADS), 1), operands, {})
+
+
+@lowers(Permute)
 def permute(builder: Builder, node: Permute) -> None:
     operands: Operands = {"x": builder.view(node.x), "order": builder.view(node.order)}
     _map(builder, node, "x_at(at, u32(order_at(0u, column)))", operands)
@@ -24,21 +45,33 @@ def _map(builder: Builder, node: Tensor, formula: str, operands: Operands) -> No
     builder.emit("map", node, grid, operands, {"formula": formula, "width": node.width})
 
 
-def norm(builder: Builder, node: RMSNorm) -> None:
-    size = node.gain.width
-    tensors = {"x": node.x, "gain": node.gain, "out": node}
-    operands: Operands = {name: builder.view(tensor, size) for name, tensor in tensors.items()}
-    grid = (node.width // size, node.shape[1])
-    builder.emit(
-        "norm", node, grid, operands, {"size": size, "eps": node.eps, "team": builder.team(ceil(size, 4))}
-    )
+@lowers(RMSNorm, LayerNorm)
+def norm(builder: Builder, node: RMSNorm | LayerNorm) -> None:
+    size = node.size
+    operands: Operands = {"x": builder.view(node.x, size)}
+    if isinstance(node, RMSNorm):
+        operands["gain"] = builder.gain(node)
+    else:
+        operands |= {"gain": builder.view(node.gain), "bias": builder.view(node.bias) if node.bias else None}
+    constants: dict[str, Hashable] = {
+        "formula": builder.tail(node, operands, size),
+        "size": size,
+        "eps": node.eps,
+        "team": builder.team(ceil(size, 4)),
+        "centred": isinstance(node, LayerNorm),
+        "gained": node.gain is not None,
+        "biased": operands.get("bias") is not None,
+    }
+    builder.emit("norm", node, (node.width // size, node.shape[1]), operands, constants)
 
 
+@lowers(Last)
 def last(builder: Builder, node: Last) -> None:
     operands: Operands = {"x": builder.view(node.x), "out": builder.view(node)}
     builder.emit("last", node.x, (ceil(node.width, 4 * THREADS), 1), operands, {"width": node.width})
 
 
+@lowers(Sample)
 def sample(builder: Builder, node: Sample) -> None:
     logits, settings, counts, cursor, next_id, drawn = node.inputs
     slices = ceil(logits.width, SLICE)

@@ -1,0 +1,91 @@
+"""Ops that carry a state of fixed size from step to step. At position 0 they start afresh."""
+
+import numpy as np
+
+from jird.graph.elementwise import sigmoid
+from jird.graph.ops import cursor_of
+from jird.graph.tensor import Array, Slot, Tensor, Weight
+
+
+class ShortConvolution(Tensor):
+    """A causal convolution of each channel over its last few tokens. The taps are [width * size], flat.
+
+    The state [batch, size - 1, width] holds the inputs before this step.
+    """
+
+    takes_tail = True
+
+    def __init__(self, x: Tensor, taps: Weight, state: Slot) -> None:
+        self.size = taps.width // x.width
+        assert state.shape == (x.shape[0], self.size - 1, x.width)
+        super().__init__(x.shape, x, taps, state, cursor_of(x), cursor=x.cursor)
+        self.x, self.taps, self.state = x, taps, state
+
+    def compute(self, x: Array, taps: Array, state: Array, cursor: Array) -> Array:
+        state[cursor[:, 0] == 0] = 0
+        inputs = np.concatenate([state, x], axis=1)
+        for kept, rows, length in zip(state, inputs, cursor[:, 1], strict=True):
+            kept[:] = rows[length : length + self.size - 1]
+        return np.asarray(sum(inputs[:, i : i + x.shape[1]] * taps[i :: self.size] for i in range(self.size)))
+
+
+class DeltaRule(Tensor):
+    """The gated delta rule. Each head keeps a matrix that maps keys to values.
+
+    For each token the matrix decays, moves by beta towards giving the token's value for its key, and is then
+    read with the query. Queries and keys are scaled to unit length first, and several heads may share them.
+
+        decay = exp(-exp(log_rate) * softplus(a + bias))        beta = sigmoid(b)
+
+    The state is [batch, heads, key size / 4, value size, 4], with the keys padded to whole quads.
+    """
+
+    EPS = 1e-6
+
+    def __init__(
+        self, qkv: Tensor, a: Tensor, b: Tensor, log_rate: Weight, bias: Weight, key_size: int, state: Slot
+    ) -> None:
+        """A row of `qkv` is all the queries, then all the keys, then all the values."""
+        _, self.heads, _, self.value_size, _ = state.shape
+        width = self.heads * self.value_size
+        self.key_size, self.key_heads = key_size, (qkv.width - width) // (2 * key_size)
+        shape = (*qkv.shape[:2], width)
+        super().__init__(shape, qkv, a, b, log_rate, bias, state, cursor_of(qkv), cursor=qkv.cursor)
+
+    @staticmethod
+    def state_shape(heads: int, key_size: int, value_size: int) -> tuple[int, ...]:
+        return heads, -(-key_size // 4), value_size, 4
+
+    def compute(
+        self, qkv: Array, a: Array, b: Array, log_rate: Array, bias: Array, state: Array, cursor: Array
+    ) -> Array:
+        qk = qkv[..., : -self.width].reshape(*qkv.shape[:2], 2, self.key_heads, self.key_size)
+        qk = qk / np.sqrt(np.sum(qk * qk, axis=-1, keepdims=True) + self.EPS)
+        qk = np.pad(qk, [(0, 0)] * 4 + [(0, -self.key_size % 4)]).repeat(self.heads // self.key_heads, axis=3)
+        values = qkv[..., -self.width :].reshape(*qkv.shape[:2], self.heads, 1, self.value_size)
+        decay = np.exp(-np.exp(log_rate) * np.logaddexp(a + bias, 0))[..., None, None]
+        beta = sigmoid(b)[..., None, None]
+
+        out = np.zeros_like(values)
+        state[cursor[:, 0] == 0] = 0
+        for i, length in enumerate(cursor[:, 1]):
+            matrix = state[i].swapaxes(-1, -2).reshape(self.heads, -1, self.value_size).copy()
+            for t, (query, key) in enumerate(qk[i, :length, :, :, None]):
+                matrix *= decay[i, t]
+                matrix += key.swapaxes(-1, -2) * ((values[i, t] - key @ matrix) * beta[i, t])
+                out[i, t] = query @ matrix
+            state[i] = matrix.reshape(self.heads, -1, 4, self.value_size).swapaxes(-1, -2)
+        return np.reshape(out * self.key_size**-0.5, (*qkv.shape[:2], self.width))
+
+
+class Copy(Tensor):
+    """Copies one slot to another, to save a state or to go back to it."""
+
+    def __init__(self, source: Slot, target: Slot) -> None:
+        assert (source.shape, source.dtype) == (target.shape, target.dtype)
+        super().__init__(target.shape, source, target)
+        self.source, self.home, self.dtype = source, target, target.dtype
+
+    def compute(self, source: Array, target: Array) -> Array:
+        target[...] = source
+        return target

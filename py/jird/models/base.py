@@ -1,0 +1,69 @@
+"""What every language model is: an embedding, a stack of layers, a norm and a head."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from jird.graph import Tensor
+from jird.layers import Embedding, Ids, Linear, Step
+from jird.weights import Config, Weights
+
+Layer = Callable[[Tensor, Step], Tensor]
+MOST_LAYERS = 1024
+# Where transformers keeps the text model: alone, in a multimodal wrapper (two ways), and without a head.
+ROOTS = ("model", "model.language_model", "language_model.model", "")
+
+
+class LanguageModel:
+    vocabulary: int
+    width: int
+    longest_context: int
+    embed_tokens: Embedding
+    layers: Sequence[Layer]
+    norm: Callable[[Tensor], Tensor]
+    lm_head: Callable[[Tensor], Tensor]
+
+    takes_rows = False  # whether a prompt may give the embeddings of some tokens, such as those of an image
+    # Some files also hold a tied head's copy, frequencies that the config already gives, or other models.
+    spare: tuple[str, ...] = ("lm_head.weight", "rotary_emb.inv_freq")
+
+    def __call__(self, ids: Tensor, step: Step) -> Tensor:
+        """Token ids [batch, tokens] to the last layer's output."""
+        return list(self.hidden_states(ids, step))[-1]
+
+    def hidden_states(self, ids: Tensor, step: Step) -> Iterator[Tensor]:
+        """The input of the first layer, and then the output of each."""
+        yield (x := spliced(self.embed(ids, step), ids))
+        for layer in self.layers:
+            yield (x := layer(x, step))
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        return self.embed_tokens(ids)
+
+    def head(self, x: Tensor) -> Tensor:
+        """The last layer's output to logits."""
+        return self.lm_head(self.norm(x))
+
+    def take_ends(self, config: Config, weights: Weights, tied: bool = False) -> Weights:
+        """Takes the embedding and the head, which are `tied` by default. Returns where the layers are."""
+        config.unwrap()
+        self.vocabulary, self.width = config.count("vocab_size"), config.count("hidden_size")
+        self.longest_context = config.count("max_position_embeddings", 2048)
+        model, tied = weights.locate("embed_tokens.weight", *ROOTS), config.flag("tie_word_embeddings", tied)
+        self.embed_tokens = Embedding(model / "embed_tokens", self.vocabulary, self.width, tied)
+
+        def own_head() -> Linear:
+            place = weights.locate("weight", "lm_head", "language_model.lm_head")
+            return Linear(place, self.width, self.vocabulary)
+
+        if tied:
+            self.lm_head = self.embed_tokens.as_linear
+        else:  # a model that was saved without its head can still make embeddings
+            self.lm_head = own_head() if model.prefix else lambda x: own_head()(x)
+        return model
+
+
+def depth(config: Config, key: str = "num_hidden_layers") -> range:
+    return range(config.count(key, most=MOST_LAYERS))
+
+
+def spliced(x: Tensor, ids: Tensor) -> Tensor:
+    return x + (ids.rows - x) * ids.given if isinstance(ids, Ids) else x

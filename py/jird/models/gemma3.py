@@ -1,0 +1,90 @@
+"""Gemma 3: most layers see only a sliding window, and each branch has a norm at both ends."""
+
+from dataclasses import replace
+from functools import partial
+
+from jird.graph import Tensor, tanh
+from jird.layers import Attention, GatedMLP, Heads, Norm, RMSNorm, Step, activation
+from jird.models.base import LanguageModel, Layer, depth
+from jird.weights import Config, Weights
+
+SLIDING, FULL = "sliding_attention", "full_attention"
+
+
+class Block:
+    def __init__(self, config: Config, weights: Weights, self_attn: Layer, norm: Norm, inner: int) -> None:
+        width = config.count("hidden_size")
+        self.activation = activation(config, "hidden_activation", "gelu_pytorch_tanh")
+        self.input_layernorm = norm(weights / "input_layernorm", width)
+        self.self_attn = self_attn
+        self.post_attention_layernorm = norm(weights / "post_attention_layernorm", width)
+        self.pre_feedforward_layernorm = norm(weights / "pre_feedforward_layernorm", width)
+        self.mlp = GatedMLP(weights / "mlp", width, inner, self.activation)
+        self.post_feedforward_layernorm = norm(weights / "post_feedforward_layernorm", width)
+
+    def __call__(self, x: Tensor, step: Step) -> Tensor:
+        x = x + self.post_attention_layernorm(self.self_attn(self.input_layernorm(x), step))
+        return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+
+
+class Gemma(LanguageModel):
+    """The ends of the model, which Gemma 4 shares."""
+
+    cap: float | None
+
+    def take_ends(self, config: Config, weights: Weights, tied: bool = True) -> Weights:
+        config.unwrap()
+        config.assume(vocab_size=262208, max_position_embeddings=131072)
+        config.assume(num_attention_heads=8, num_key_value_heads=4, head_dim=256)
+        config.choice("attn_logit_softcapping", None)
+        self.cap = (
+            config.number("final_logit_softcapping") if "final_logit_softcapping" in config.values else None
+        )
+        return super().take_ends(config, weights, tied)
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        return self.embed_tokens(ids) * self.width**0.5
+
+    def head(self, x: Tensor) -> Tensor:
+        logits = super().head(x)
+        return tanh(logits / self.cap) * self.cap if self.cap else logits
+
+
+class Gemma3(Gemma):
+    spare = (*Gemma.spare, "vision_tower.", "multi_modal_projector.")
+
+    def __init__(self, config: Config, weights: Weights) -> None:
+        model = self.take_ends(config, weights)
+        norm = partial(RMSNorm, eps=config.number("rms_norm_eps", 1e-6), offset=1.0)
+        causal, window = not config.flag("use_bidirectional_attention"), config.count("sliding_window", 4096)
+        scale, bias = config.number("query_pre_attn_scalar", 256) ** -0.5, config.flag("attention_bias")
+
+        # Older files have the thetas apart, and a scaling that is for the full layers alone.
+        ropes, scaling = config.section("rope_parameters"), config.section("rope_scaling").values
+        full = Config(
+            ropes.section(FULL).values | scaling, "rope_scaling." if scaling else f"{ropes.prefix}{FULL}."
+        )
+        heads = {
+            FULL: Heads.from_config(config, theta=config.number("rope_theta", 1e6), rope=full),
+            SLIDING: replace(
+                Heads.from_config(
+                    config, theta=config.number("rope_local_base_freq", 1e4), rope=ropes.section(SLIDING)
+                ),
+                window=window if causal else window // 2 + 1,  # which then lies on both sides
+            ),
+        }
+
+        def block(layer: Weights, kind: str) -> Block:
+            own = replace(heads[kind], scale=scale, causal=causal)
+            attention = Attention(layer / "self_attn", own, qkv_bias=bias, o_bias=bias, qk_norm=norm)
+            return Block(config, layer, attention, norm, config.count("intermediate_size"))
+
+        self.layers = [block(model / "layers" / i, kind) for i, kind in enumerate(layer_kinds(config))]
+        self.norm = norm(model / "norm", self.width)
+        weights.require_all_taken(self.spare)
+
+
+def layer_kinds(config: Config) -> list[str]:
+    pattern = config.count("sliding_window_pattern", config.count("_sliding_window_pattern", 6))
+    usual = [SLIDING if (i + 1) % pattern else FULL for i in depth(config)]
+    return config.kinds("layer_types", usual, SLIDING, FULL)

@@ -1,0 +1,65 @@
+"""GPT-2: learned positions, LayerNorms, and matrices that are stored as [inputs, outputs]."""
+
+from functools import partial
+
+from jird.graph import Tensor
+from jird.layers import MLP, Embedding, Heads, LayerNorm, Linear, Step, activation, split
+from jird.layers.attention import LARGEST_HEAD
+from jird.models.base import LanguageModel, depth
+from jird.weights import Config, Weights
+
+
+class Block:
+    def __init__(self, config: Config, weights: Weights, heads: Heads, transposed: bool) -> None:
+        width, eps = heads.width, config.number("layer_norm_epsilon", 1e-5)
+        inner, linear = config.count("n_inner", 4 * width), partial(Linear, bias=True, transposed=transposed)
+        self.heads = heads
+        self.ln_1 = LayerNorm(weights / "ln_1", width, eps)
+        self.c_attn = linear(weights / "attn.c_attn", width, 3 * width)
+        self.c_proj = linear(weights / "attn.c_proj", width, width)
+        self.ln_2 = LayerNorm(weights / "ln_2", width, eps)
+        self.mlp = MLP(
+            linear(weights / "mlp.c_fc", width, inner),
+            activation(config, "activation_function", "gelu_new"),
+            linear(weights / "mlp.c_proj", inner, width),
+        )
+
+    def __call__(self, x: Tensor, step: Step) -> Tensor:
+        q, k, v = split(self.c_attn(self.ln_1(x)), 3)
+        x = x + self.c_proj(self.heads.attend(q, *self.heads.remember(self, k, v, step)))
+        return x + self.mlp(self.ln_2(x))
+
+
+class Gpt2(LanguageModel):
+    spare = (*LanguageModel.spare, ".attn.bias", ".attn.masked_bias")  # the causal mask
+
+    def __init__(self, config: Config, weights: Weights) -> None:
+        config.choice("scale_attn_weights", True)
+        config.choice("scale_attn_by_inverse_layer_idx", False)
+        config.choice("add_cross_attention", False)
+        config.unread -= {
+            key for key in config.unread if key.startswith("summary_") or key.endswith("_pdrop")
+        }
+        config.unread -= {"n_ctx", "task_specific_params", "reorder_and_upcast_attn"}
+        self.vocabulary, self.width = config.count("vocab_size"), config.count("n_embd")
+        self.longest_context, count = config.count("n_positions", 1024), config.count("n_head")
+        size = self.width // count
+        if self.width % count or size % 2 or size > LARGEST_HEAD:
+            raise config.wrong(
+                "n_head", f"a divisor of n_embd that leaves even heads of at most {LARGEST_HEAD}"
+            )
+        heads, tied = Heads(self.width, count, count, size), config.flag("tie_word_embeddings", True)
+        model = weights.locate("wte.weight", "transformer", "", "model")
+        transposed = model.prefix != "model."  # MLX turns the matrices as it renames them
+
+        self.embed_tokens = Embedding(model / "wte", self.vocabulary, self.width, tied)
+        self.wpe = Embedding(model / "wpe", self.longest_context, self.width, sensitive=True)
+        self.layers = [Block(config, model / "h" / i, heads, transposed) for i in depth(config, "n_layer")]
+        self.norm = LayerNorm(model / "ln_f", self.width, config.number("layer_norm_epsilon", 1e-5))
+        self.lm_head = (
+            self.embed_tokens.as_linear if tied else Linear(weights / "lm_head", self.width, self.vocabulary)
+        )
+        weights.require_all_taken(self.spare)
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        return self.embed_tokens(ids) + self.wpe(step.positions(ids))

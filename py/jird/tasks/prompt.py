@@ -1,0 +1,65 @@
+"""What a decoder reads: token ids, some of which may stand for rows that the host gives."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from jird.graph import Array
+
+
+class Insert(NamedTuple):
+    """Embeddings that take the place of some tokens' own, such as those of an image."""
+
+    start: int
+    rows: Array  # f32 [tokens, width]
+    key: Hashable  # equal only for equal rows
+
+
+@dataclass(frozen=True)
+class Row:
+    """One token of an insert."""
+
+    id: int
+    key: Hashable
+    values: Array = field(compare=False)
+
+    def __int__(self) -> int:
+        return self.id
+
+
+Token = int | Row
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    ids: Sequence[int]
+    inserts: Sequence[Insert] = ()
+    # For RoPE, [tokens] or [tokens, 3], if they do not simply count. Later tokens go on from the largest.
+    positions: Array | None = None
+    # How many tokens the next turn's prompt is sure to start with. By default, all but the last.
+    settled: int | None = None
+
+    @classmethod
+    def of(cls, prompt: "Prompt | Sequence[int]") -> "Prompt":
+        return prompt if isinstance(prompt, Prompt) else cls(prompt)
+
+    def tokens(self) -> list[Token]:
+        tokens: list[Token] = list(self.ids)
+        for start, rows, key in self.inserts:
+            for i, values in enumerate(rows, start):
+                tokens[i] = Row(self.ids[i], (key, i - start), values)
+        return tokens
+
+    def all_positions(self, context: int) -> Array:
+        if self.positions is None:
+            return np.arange(context)
+        given = self.positions[:context]
+        later = given.max() + 1 + np.arange(context - len(given))
+        return np.concatenate([given, later if given.ndim == 1 else later[:, None].repeat(3, axis=1)])
+
+
+def shared_start(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items the two begin with alike."""
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

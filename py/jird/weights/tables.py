@@ -1,0 +1,76 @@
+"""Looks up rows of the tables that stay off the device: in the cache, or else at their origin."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jird.graph import F32, Array, Weight
+from jird.host import to_bytes
+from jird.together import together
+from jird.weights.cache import CachedFolder
+from jird.weights.packers import pack_segment
+from jird.weights.pieces import Piece, Segment
+from jird.weights.upload import fetch
+
+LANES = 6  # reads under way at once
+KEPT_BYTES = 16 << 20  # of the rows that were used last
+
+
+class Tables:
+    def __init__(self, folder: CachedFolder, plan: Sequence[Piece]) -> None:
+        self.folder = folder
+        self.pieces: dict[Weight, list[Piece]] = defaultdict(list)
+        for piece in plan:
+            if not piece.resident:
+                self.pieces[piece.segments[0].weight].append(piece)
+        self.recent: dict[Weight, dict[int, Array]] = defaultdict(dict)
+
+    async def rows(self, table: Weight, ids: Sequence[int]) -> Array:
+        """f32 [ids, width]."""
+        recent, pieces = self.recent[table], self.pieces[table]
+        found = {row: recent.pop(row) for row in set(ids) if row in recent}
+        wanted = defaultdict(list)
+        for row in sorted(set(ids) - found.keys()):
+            wanted[row // len(pieces[0].segments[0].rows)].append(row)
+        lanes = asyncio.Semaphore(LANES)
+
+        async def read(piece: Piece, rows: list[int]) -> None:
+            async with lanes:
+                found.update(zip(rows, await self._read(piece, rows), strict=True))
+
+        try:
+            await together(*(read(pieces[index], rows) for index, rows in wanted.items()))
+        finally:
+            self.folder.origin.rest()
+            recent |= found
+            for row in list(recent)[: -max(KEPT_BYTES // (4 * table.width), 1)]:
+                del recent[row]
+        return np.stack([found[row] for row in ids])
+
+    async def _read(self, piece: Piece, rows: list[int]) -> list[Array]:
+        (segment,) = piece.segments
+        if (packed := await self.folder.get(piece)) is None:
+            return [await self._fetch(segment, row) for row in rows]
+        data, size = to_bytes(packed), 4 * len(segment.words)
+        starts = ((row - segment.rows.start) * size for row in rows)
+        return [_values(segment.weight, data[at : at + size]) for at in starts]
+
+    async def _fetch(self, segment: Segment, row: int) -> Array:
+        """Floats are used as the file has them: there is nothing to gain by quantising one row."""
+        index, reads = row - segment.rows.start, []
+        for file, start, stop in segment.spans:
+            size = (stop - start) // len(segment.rows)
+            reads.append(fetch(self.folder.origin, file, start + index * size, start + (index + 1) * size))
+        parts = [np.frombuffer(to_bytes(part), np.uint8) for part in await together(*reads)]
+        weight = segment.weight if segment.tensor.encoding else Weight("", segment.weight.shape, F32)
+        words = range(weight.format.row_words(weight.width))
+        return _values(
+            weight, pack_segment(replace(segment, weight=weight, rows=range(1), words=words), parts).tobytes()
+        )
+
+
+def _values(table: Weight, row: bytes) -> Array:
+    return table.format.unpack(np.frombuffer(row, np.uint32)[None], table.width).ravel()
