@@ -1,0 +1,12 @@
+"""The kernel that makes one row of several."""
+
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
+from jird.graph.pooling import Pool
+
+
+@lowers(Pool)
+def pool(builder: Builder, node: Pool) -> None:
+    operands: Operands = {"x": builder.view(node.x), "out": builder.view(node)}
+    grid = (ceil(node.width, 4 * THREADS), node.shape[1])
+    constants = {"width": node.width, "group": node.group, "function": node.function}
+    builder.emit("pool", node.x, grid, operands, {**constants})

@@ -1,0 +1,84 @@
+"""An image as the tokens of a vision tower: square patches, in blocks that each become one row."""
+
+import numpy as np
+
+from jird.errors import UnsupportedError
+from jird.graph import Array, Constant, Cursor, Rope, Slot, Tensor
+from jird.layers.attention import LARGEST_HEAD
+from jird.weights import Config
+
+MOST_PATCHES = 16384
+Feed = dict[Slot | Constant, Array]
+
+
+class Colours:
+    """What a processor's settings do to each 8-bit value."""
+
+    def __init__(self, processor: Config, normalised: bool) -> None:
+        processor.choice("do_resize", True)
+        processor.choice("resample", 3)  # bicubic
+        factor = processor.number("rescale_factor", 1 / 255) if processor.flag("do_rescale", True) else 1
+        self.scale, self.shift = np.full(3, factor), np.zeros(3)
+        if processor.flag("do_normalize", normalised):
+            mean, std = (self._channels(processor, key) for key in ("image_mean", "image_std"))
+            if not std.all():
+                raise processor.wrong("image_std", "more than 0")
+            self.scale, self.shift = factor / std, -mean / std
+
+    @staticmethod
+    def _channels(processor: Config, key: str) -> Array:
+        value = processor.get(key, 0.5)
+        values = value if isinstance(value, list) else [value] * 3
+        if len(values) != 3 or not all(type(each) in (int, float) and 0 <= each <= 255 for each in values):
+            raise processor.wrong(key, "three numbers from 0 to 255")
+        return np.array(values)
+
+    def __call__(self, pixels: Array) -> Array:
+        return np.asarray(pixels * self.scale.astype(np.float32) + self.shift.astype(np.float32))
+
+
+class Patches:
+    """The patches are listed block by block, so that those which merge are neighbours."""
+
+    def __init__(self, vision: Config, size: int, merge: int, most_blocks: int, head_size: int) -> None:
+        self.size, self.merge, self.block, self.most = size, merge, merge**2, most_blocks * merge**2
+        self.cursor, self.block_cursor = Cursor(), Cursor()
+        if head_size % 4:
+            raise vision.wrong("hidden_size", "such that each head's width is a multiple of 4")
+        if self.most > MOST_PATCHES or head_size > LARGEST_HEAD:
+            raise UnsupportedError(
+                f"This vision tower takes {self.most:,} patches with heads of {head_size:,}. "
+                f"Jird's limits are {MOST_PATCHES:,} and {LARGEST_HEAD}."
+            )
+        self.table = Constant(np.zeros((self.most, head_size), np.float32))
+        self.exponents = np.arange(0, head_size, 4, dtype=np.float32) / head_size
+
+    def slot(self, width: int) -> Slot:
+        return Slot((1, self.most, width), np.float32, self.cursor)
+
+    def ids(self) -> Slot:
+        return Slot((1, self.most), np.int32, self.cursor)
+
+    def rotate(self, x: Tensor) -> Tensor:
+        return Rope(x, self.table)
+
+    def cut(self, image: Array) -> tuple[Array, Array]:
+        """[height, width, 3] as patches [n, size, size, 3], and the (row, column) of each."""
+        grid = np.indices([side // self.size for side in image.shape[:2]]).transpose(1, 2, 0)
+        return self._listed(image, self.size), self._listed(grid, 1).reshape(-1, 2)
+
+    def _listed(self, image: Array, size: int) -> Array:
+        merge, (_, width, channels) = self.merge, image.shape
+        blocks = image.reshape(-1, merge, size, width // (merge * size), merge, size, channels)
+        return blocks.transpose(0, 3, 1, 4, 2, 5, 6).reshape(-1, size, size, channels)
+
+    def feed(self, places: Array, theta: float) -> Feed:
+        """Half of a head's pairs turn by a patch's first coordinate, and the rest by its second."""
+        angles = (places[..., None].astype(np.float32) / np.float32(theta) ** self.exponents).reshape(
+            len(places), -1
+        )
+        return {
+            self.cursor: np.array([0, len(places)]),
+            self.block_cursor: np.array([0, len(places) // self.block]),
+            self.table: np.concatenate([np.cos(angles), np.sin(angles)], axis=-1),
+        }
