@@ -8,16 +8,19 @@ import os
 import sys
 from importlib.metadata import version
 
-from jird.cli import bench, chat, doctor, serve, site
+from jird.cli import bench, chat, doctor, embed, serve, site, speak, transcribe
 from jird.cli.terminal import report
 from jird.errors import JirdError
 
-COMMANDS = {"bench": bench, "chat": chat, "doctor": doctor, "serve": serve, "site": site}
+COMMANDS = {
+    command.__name__.rpartition(".")[2]: command
+    for command in (bench, chat, doctor, embed, serve, site, speak, transcribe)
+}
 
 
 def main() -> int:
     """Run the command line and give its exit status."""
-    parser = argparse.ArgumentParser(prog="jird", description="Run language models on WebGPU.")
+    parser = argparse.ArgumentParser(prog="jird", description="Run and train language models on WebGPU.")
     parser.add_argument("--version", action="version", version=f"jird {version('jird')}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
