@@ -4,14 +4,19 @@ import type * as Jird from "./jird.js";
 import { modelFrom } from "./model.ts";
 import { call, locate } from "./python.ts";
 
+export { train } from "./api/training.ts";
 export { JirdError } from "./errors.ts";
 
-const located = (options?: Jird.EstimateOptions) => ({ ...options, codec: locate(options?.codec) });
+const located = (options?: Jird.LoadOptions) => ({
+  ...options,
+  codec: locate(options?.codec),
+  adapter: locate(options?.adapter),
+});
 
 export const load: typeof Jird.load = async (source, options) =>
   modelFrom(await call("load", [locate(source)], located(options)));
 export const estimate: typeof Jird.estimate = async (source, options) =>
-  call("estimate", [locate(source)], { ...located(options), onProgress: undefined }); // It takes load's options.
+  call("estimate", [locate(source)], { ...located(options), onProgress: undefined, adapter: undefined }); // It takes load's options.
 export const bench: typeof Jird.bench = async (source, options) =>
   call("bench", [locate(source)], located(options));
 export const doctor: typeof Jird.doctor = () => call("doctor");

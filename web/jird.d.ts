@@ -1,8 +1,13 @@
+import type { EmbedOptions } from "./types/embedding.js";
 import type { GenerateOptions, Message, Reply, ReplyEvent } from "./types/generation.js";
+import type { Inspection, InspectOptions, Prediction } from "./types/inspection.js";
 import type { Audio, SpeakOptions, TranscribeOptions, Transcript } from "./types/speech.js";
 
+export * from "./types/embedding.js";
 export * from "./types/generation.js";
+export * from "./types/inspection.js";
 export * from "./types/speech.js";
+export * from "./types/training.js";
 
 /** Load a model. The first call starts Python in a worker, which later calls share. */
 export function load(source: Source, options?: LoadOptions): Promise<Model>;
@@ -51,6 +56,8 @@ export interface EstimateOptions {
 }
 
 export interface LoadOptions extends EstimateOptions {
+  /** A LoRA in PEFT's format, the name of one that comes with the model, or `false` for none. */
+  adapter?: Source | false;
   /** Look for a newer version of a model that is cached. */
   refresh?: boolean;
   onProgress?: (progress: Progress) => void;
@@ -81,7 +88,8 @@ export interface CachedModel {
 }
 
 export interface Progress {
-  phase: "files" | "weights" | "compile";
+  /** Only training reads data. */
+  phase: "data" | "files" | "weights" | "compile";
   /** In the weights phase, `loaded` and `total` are bytes. */
   loaded: number;
   total: number;
@@ -101,11 +109,24 @@ export interface Model {
   stream(messages: readonly Message[], options?: GenerateOptions): AsyncIterable<string>;
   /** A row for each token, as wide as the vocabulary. */
   logits(tokenIds: TokenIds, options?: { signal?: AbortSignal }): Promise<Float32Array[]>;
+  /** Predictions, attention and hidden states for a text, a chat or token ids. */
+  inspect(prompt: string | readonly Message[] | TokenIds, options?: InspectOptions): Promise<Inspection>;
+  /** What the model would predict from each of these rows, were it the last layer's output. */
+  lens(hiddenStates: readonly Float32Array[], options?: Omit<InspectOptions, "start">): Promise<Prediction[]>;
+  /** A vector for each text. */
+  embed(texts: readonly string[] | string, options?: EmbedOptions): Promise<Float32Array[]>;
   /** What is said in an audio file, or in samples of one channel. */
   transcribe(audio: Blob | Float32Array, options?: TranscribeOptions): Promise<Transcript>;
   speak(text: string, options?: SpeakOptions): Promise<Audio>;
   /** `speak`, in chunks as they are made. */
   streamSpeech(text: string, options?: SpeakOptions): AsyncIterable<Audio>;
+  /** Make an adapter the active one: that at a source, or one of `adapters()`. */
+  attach(adapter: Source, options?: { name?: string; signal?: AbortSignal }): Promise<void>;
+  /** Go back to the base. The adapter stays one of `adapters()`. */
+  detach(): Promise<void>;
+  adapters(): Promise<string[]>;
+  /** The name of the active one. */
+  adapter(): Promise<string | null>;
   /** Free the model's memory. Later calls reject. */
   close(): void;
 }

@@ -3,6 +3,7 @@
 import { speechOf } from "./api/speech.ts";
 import type { Remote } from "./connection.ts";
 import type * as Jird from "./jird.js";
+import { locate } from "./python.ts";
 
 export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
   const method =
@@ -18,7 +19,14 @@ export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
     events: (messages, options) => remote.stream("events", [messages], options),
     stream: (messages, options) => remote.stream("stream", [messages], options),
     logits: method("logits"),
+    inspect: method("inspect"),
+    lens: method("lens"),
+    embed: method("embed"),
     ...speechOf(remote),
+    attach: (adapter, options) => remote.call("attach", [locate(adapter)], options),
+    detach: () => remote.call("detach"),
+    adapters: () => remote.call("adapters"),
+    adapter: () => remote.call("adapter"),
     close: () => remote.close(),
   });
 }

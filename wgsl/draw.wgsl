@@ -4,6 +4,7 @@
 // covers 32 nats. Top-k, top-p and min-p each come down to a limit on depth, and the first two find theirs
 // with histograms, 8 bits at a time. A slice whose best token is too deep is never read.
 
+#include "parts/hash.wgsl"
 #include "parts/sampling.wgsl"
 
 {{ bind.counts }} counts: array<u32>;
@@ -126,13 +127,6 @@ fn mass_within(limit: u32) -> f32 {
     return reduce(Pick(mass, 0u), true).score;
 }
 
-// PCG's output permutation, as in py/jird/graph/sampling.py.
-fn hash(seed: u32) -> u32 {
-    var x = seed * 747796405u + 2891336453u;
-    x = ((x >> ((x >> 28u) + 4u)) ^ x) * 277803737u;
-    return (x >> 22u) ^ x;
-}
-
 // -log(-log(1 - u)). The winners have a tiny u, where a GPU's log is coarse and the series is not.
 fn gumbel(bits: u32) -> f32 {
     let u = min((f32(bits) + 0.5) / 4294967296.0, 0.9999999);
@@ -165,14 +159,14 @@ fn main(@builtin(local_invocation_index) index: u32) {
     }
 
     // Adding Gumbel noise and taking the largest draws from the softmax.
-    let stream = hash(hash(settings.seed) ^ position);
+    let stream = scramble(scramble(settings.seed) ^ position);
     var pick = Pick(ABSENT, FAILED);
     for (var slice = next_slice(thread, limit); slice < SLICES; slice = next_slice(slice + THREADS, limit)) {
         for (var quad = slice * 8u; quad < slice * 8u + 8u; quad++) {
             let deep = depths(scores[quad]);
             if all(deep > vec4u(limit)) { continue; }
             for (var i = 0u; i < 4u; i++) {
-                let noise = select(gumbel(hash(hash(quad * 4u + i) ^ stream)), 0.0, greedy);
+                let noise = select(gumbel(scramble(scramble(quad * 4u + i) ^ stream)), 0.0, greedy);
                 if deep[i] <= limit { pick = better(pick, Pick(noise - nats(scores[quad])[i], quad * 4u + i)); }
             }
         }

@@ -58,9 +58,9 @@ async def test_chat_events_and_stream_tell_one_story(model, greedy):
 
 async def test_a_follow_up_prefills_only_what_is_new(model, greedy, monkeypatch):
     first = await model.chat(HELLO, max_tokens=1)
-    fed, feed = [], model._decoder._feed
+    fed, feed = [], model._decoder.feed
     monkeypatch.setattr(
-        model._decoder, "_feed", lambda graph, tokens: fed.extend(tokens) or feed(graph, tokens)
+        model._decoder, "feed", lambda graph, tokens: fed.extend(tokens) or feed(graph, tokens)
     )
     turns = [*HELLO, {"role": "assistant", "content": "Hi"}, {"role": "user", "content": "More"}]
     second = await model.chat(turns, max_tokens=9)
@@ -182,7 +182,7 @@ async def test_a_prefill_that_fails_in_part_gives_no_tokens_and_is_not_reused(ti
     model = await jird.load(tiny[0], device="cpu")
     messages = [{"role": "user", "content": "long " * 20}]
     decoder, failures = model._decoder, []
-    feed = decoder._feed
+    feed = decoder.feed
 
     async def drop_the_first_chunk(graph, tokens):
         if decoder.tokens:
@@ -195,7 +195,7 @@ async def test_a_prefill_that_fails_in_part_gives_no_tokens_and_is_not_reused(ti
             raise failures.pop()
 
     with monkeypatch.context() as patch, pytest.raises(jird.DeviceError, match="invalid"):
-        patch.setattr(decoder, "_feed", drop_the_first_chunk)
+        patch.setattr(decoder, "feed", drop_the_first_chunk)
         patch.setattr(decoder.backend, "check", check)
         await anext(model.stream(messages))
     assert (await model.chat(messages, max_tokens=9, tools=[])).token_ids == greedy(messages, 9)

@@ -74,10 +74,13 @@ def blank_oracle(template):
 def assert_agrees(ours, oracle):
     rendered = 0
     for messages in CONVERSATIONS:
+        if "<|tool_list_start|>" in ours.source() and any(each.get("tool_calls") for each in messages):
+            continue  # transformers loses these calls
         for options in OPTIONS:
             try:
                 given = {"add_generation_prompt": True} | options
-                expected = oracle.apply_chat_template(messages, tokenize=False, **given)
+                filled = [each | {"content": each["content"] or ""} for each in messages]
+                expected = oracle.apply_chat_template(filled, tokenize=False, **given)
             except (jinja2.TemplateError, TypeError):
                 with pytest.raises(RequestError):
                     ours.render(messages, **options)

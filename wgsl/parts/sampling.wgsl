@@ -17,5 +17,5 @@ struct Settings {
 
 const VOCABULARY = {{ width }}u;
 const SLICES = (VOCABULARY + 31u) / 32u;
-const ABSENT = -1e30;  // the score of the padding after the last token
+const ABSENT = -1e30;  // the score of a banned token, and of the padding after the last token
 const BROKEN = 3e38;  // the best of a slice with a logit that is not finite

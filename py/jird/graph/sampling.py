@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,21 @@ class Sampling:
         return cls(*struct.unpack("<6f2I", words.tobytes()))
 
 
+class Leanings(NamedTuple):
+    """Zeros leave the logits as they are."""
+
+    bias: Slot  # added to each
+    banned: Slot  # a bit for each token, from the lowest of a word up
+
+    @classmethod
+    def of(cls, vocabulary: int) -> "Leanings":
+        return cls(Slot((vocabulary,), np.float32), Slot((-(-vocabulary // 32),), np.int32))
+
+    @staticmethod
+    def pack(banned: Array) -> Array:
+        return np.packbits(np.pad(banned, (0, -len(banned) % 32)), bitorder="little").view(np.int32)
+
+
 class Sample(Tensor):
     """Draws a token from logits [1, 1, vocabulary], and sets up the step that will read it.
 
@@ -45,11 +61,19 @@ class Sample(Tensor):
     """Drawn in place of a token when a logit is not finite."""
 
     def __init__(
-        self, logits: Tensor, settings: Slot, counts: Slot, cursor: Cursor, next_id: Slot, drawn: Slot
+        self,
+        logits: Tensor,
+        settings: Slot,
+        counts: Slot,
+        cursor: Cursor,
+        next_id: Slot,
+        drawn: Slot,
+        leanings: Leanings | None = None,
     ) -> None:
         assert logits.shape == (1, 1, counts.width)
-        super().__init__(drawn.shape, logits, settings, counts, cursor, next_id, drawn)
-        self.dtype = drawn.dtype
+        bias, banned = leanings or Leanings.of(counts.width)
+        super().__init__(drawn.shape, logits, settings, counts, cursor, next_id, drawn, bias, banned)
+        self.home, self.dtype = drawn, drawn.dtype
 
     @staticmethod
     def count(vocabulary: int, prompt: Sequence[int], generated: Sequence[int]) -> Array:
@@ -59,20 +83,30 @@ class Sample(Tensor):
         return counts.astype(np.int32)
 
     def compute(
-        self, logits: Array, settings: Array, counts: Array, cursor: Array, next_id: Array, drawn: Array
+        self,
+        logits: Array,
+        settings: Array,
+        counts: Array,
+        cursor: Array,
+        next_id: Array,
+        drawn: Array,
+        bias: Array,
+        banned: Array,
     ) -> Array:
         position = int(cursor.sum())
         token = self.FAILED
         if np.isfinite(logits).all():
             sampling = Sampling.unpack(settings)
-            token = _draw(_penalise(logits[0, 0], counts, sampling), sampling, position)
+            scores = penalise(logits[0, 0], counts, sampling) + bias
+            scores[np.unpackbits(banned.view(np.uint8), count=len(scores), bitorder="little") > 0] = -np.inf
+            token = _draw(scores, sampling, position)
             counts[token] += 2
         next_id[...] = drawn[position] = token
         cursor[0] = position, 1
         return drawn
 
 
-def _penalise(logits: Array, counts: Array, sampling: Sampling) -> Array:
+def penalise(logits: Array, counts: Array, sampling: Sampling) -> Array:
     """Repetition counts the prompt, as in transformers. The other two do not, as in OpenAI's interface."""
     factor = sampling.repetition_penalty
     scores = np.where(counts > 0, np.where(logits > 0, logits / factor, logits * factor), logits)
@@ -94,13 +128,13 @@ def _draw(scores: Array, sampling: Sampling, position: int) -> int:
         kept = kept[: np.searchsorted(mass, sampling.top_p * mass[-1]) + 1]
     tokens = np.flatnonzero((scores >= kept[-1]) & (np.exp(scores) >= sampling.min_p))
     # Adding Gumbel noise and taking the largest draws from the softmax, with no running sum to walk.
-    stream = _hash(_hash(np.array([sampling.seed], np.uint32)) ^ np.uint32(position))
-    uniform = (_hash(_hash(tokens.astype(np.uint32)) ^ stream) + 0.5) / 2**32
+    stream = scramble(scramble(np.array([sampling.seed], np.uint32)) ^ np.uint32(position))
+    uniform = (scramble(scramble(tokens.astype(np.uint32)) ^ stream) + 0.5) / 2**32
     return int(tokens[np.argmax(scores[tokens] - np.log(-np.log1p(-uniform)))])
 
 
-def _hash(x: Array) -> Array:
-    """PCG's output permutation. wgsl/draw.wgsl has the same, so a seed means the same on every device."""
+def scramble(x: Array) -> Array:
+    """PCG's output permutation. As in wgsl/parts/hash.wgsl, so a seed means the same on every device."""
     x = x * np.uint32(747796405) + np.uint32(2891336453)
     x = ((x >> ((x >> 28) + 4)) ^ x) * np.uint32(277803737)
     return np.asarray((x >> 22) ^ x)

@@ -1,15 +1,24 @@
-"""One reply, from the prompt's ids to the last event."""
+"""One reply, drawn token by token."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Collection, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from jird.errors import ContextError, RequestError
+from jird.graph import Sampling
 from jird.tasks.decoder import Decoder
+from jird.tasks.draft import Draft
+from jird.tasks.logprobs import describe, log_softmax
 from jird.tasks.options import Request
-from jird.tasks.results import Done, Event, Reply, TextDelta, ThinkingDelta, Usage
-from jird.text import ReplyText
+from jird.tasks.prompt import Prompt
+from jird.tasks.results import Done, Event, Usage
+from jird.tasks.steering import Steering
+from jird.text import Tokenizer
+
+if TYPE_CHECKING:
+    from jird.tasks.guide import Guide
 
 PATIENCE = 1.0  # seconds for which a reply goes on without its reader
 
@@ -18,38 +27,32 @@ class Generation:
     """A task draws the tokens, and the reader takes events from a queue.
 
     So the reader never holds the decoder. If it stays away, the task stands aside for other requests, and
-    a new one takes up the reply should the reader come back.
+    a new one takes up the reply should the reader come back. A new one also takes over when a grammar begins
+    to apply, and when the context slides.
     """
 
     def __init__(
         self,
         decoder: Decoder,
-        prompt: list[int],
+        tokenizer: Tokenizer,
+        prompt: Prompt,
         request: Request,
-        stop_ids: Collection[int],
-        text: ReplyText,
+        draft: Draft,
+        guide: "Guide | None",
     ) -> None:
-        context = decoder.step.context
-        if not prompt:
-            raise RequestError("The prompt is empty. Give some text to go on from.")
-        if len(prompt) >= context:
-            raise ContextError(
-                f"The prompt has {len(prompt):,} tokens, which leaves no room for a reply in a context of "
-                f"{context:,}. Shorten it, or load the model with a longer context."
-            )
-        self.decoder, self.prompt, self.sampling = decoder, prompt, request.sampling
-        self.stop_ids, self.text = stop_ids, text
-        self.room = min(context - len(prompt), context if request.max_tokens is None else request.max_tokens)
-        self.tokens: list[int] = []
-        self.stopped = False
-        self.parts: dict[str, list[str]] = {"text": [], "thinking": []}
+        self.decoder, self.tokenizer, self.prompt, self.request = decoder, tokenizer, prompt, request
+        self.draft, self.guide = draft, guide
+        self.room = room_for(request, prompt, decoder.step.context)
+        self.steering = Steering(request.bias, keeps_logits=request.logprobs is not None)
         self.queue: asyncio.Queue[Event | None] = asyncio.Queue()
         self.reader_left: float | None = None
-        self.cached = 0
+        self.cached = self.dropped = 0
         self.prefill_seconds = self.decode_seconds = 0.0
 
     async def events(self) -> AsyncGenerator[Event, None]:
-        while not self.stopped and len(self.tokens) < self.room:
+        draft = self.draft
+        await self._steer()
+        while not draft.stopped and len(draft.tokens) < self.room:
             turn = asyncio.ensure_future(self.decoder.surviving(self._take_turn))
             turn.add_done_callback(self._end_turn)
             try:
@@ -60,47 +63,72 @@ class Generation:
                 await turn
             finally:
                 turn.cancel()
-        self._publish(self.text.finish())
-        while not self.queue.empty() and (event := self.queue.get_nowait()):
+        for event in draft.finish():
             yield event
-        usage = Usage(
-            len(self.prompt), len(self.tokens), self.cached, self.prefill_seconds, self.decode_seconds
-        )
-        text, thinking = ("".join(self.parts[kind]) for kind in ("text", "thinking"))
-        yield Done(Reply(text, thinking, [], self.tokens, "stop" if self.stopped else "length", usage))
+        counts = len(self.prompt.ids), len(draft.tokens), self.cached
+        yield Done(draft.reply(Usage(*counts, self.prefill_seconds, self.decode_seconds)))
 
     async def _take_turn(self) -> None:
-        if not self.tokens:
-            self.cached = self.decoder.rewind(self.prompt)
+        prompt, generated, sampling = self._window()
+        if not self.draft.tokens:
+            self.cached = self.decoder.rewind(prompt)
+        left = self.decoder.step.context - len(prompt.ids) - len(generated)
+        count = min(left, self.room - len(self.draft.tokens))
         before = time.perf_counter()
-        draws = self.decoder.draw(self.prompt, self.tokens, self.room - len(self.tokens), self.sampling)
-        async with aclosing(draws):
+        async with aclosing(self.decoder.draw(prompt, generated, count, sampling, self.steering)) as draws:
             async for tokens in draws:
                 now = time.perf_counter()
-                if self.tokens:
+                if self.draft.tokens:
                     self.decode_seconds += now - before
                 else:
                     self.prefill_seconds = now - before
                 before = now
-                self._accept(tokens)
-                if self.stopped or (self.reader_left and now - self.reader_left > PATIENCE):
+                grammar_begins = self._accept(tokens)
+                if not self.draft.stopped and (grammar_begins or self.steering.stepwise):
+                    await self._steer()
+                if grammar_begins or self.draft.stopped or now - (self.reader_left or now) > PATIENCE:
                     return
+
+    def _window(self) -> tuple[Prompt, list[int], Sampling]:
+        """What the model is to see. When that would fill the context, only its last half is kept."""
+        ids, tokens, context = self.prompt.ids, self.draft.tokens, self.decoder.step.context
+        if len(ids) + len(tokens) - self.dropped >= context:
+            self.dropped = len(ids) + len(tokens) - context // 2
+        # The noise goes by the position, and positions now repeat.
+        sampling = replace(
+            self.request.sampling, seed=(self.request.sampling.seed + (self.dropped << 8)) % 2**32
+        )
+        prompt = Prompt(ids[self.dropped :]) if self.dropped else self.prompt
+        return prompt, tokens[max(self.dropped - len(ids), 0) :], sampling
+
+    async def _steer(self) -> None:
+        if self.guide:
+            allowed = await self.guide.allowed(self.decoder.network.vocabulary)
+            self.steering.allowed, self.steering.stepwise = allowed, self.guide.applies
+            self.draft.stopped |= allowed is not None and not allowed.any()
 
     def _end_turn(self, turn: "asyncio.Future[None]") -> None:
         if not turn.cancelled():
             turn.exception()  # it is the reader's to raise, if there still is one
         self.queue.put_nowait(None)
 
-    def _accept(self, tokens: list[int]) -> None:
+    def _accept(self, tokens: list[int]) -> bool:
+        """Says whether a grammar begins to apply. The tokens after that point are dropped."""
         for token in tokens:
-            self.tokens.append(token)
-            if token not in self.stop_ids:
-                self._publish(self.text.push(token))
-            self.stopped = token in self.stop_ids or self.text.stopped
-            if self.stopped:
-                return
+            logprob = None
+            if self.steering.logits is not None:
+                logprobs = log_softmax(self.steering.logits)
+                logprob = describe(self.tokenizer, logprobs, token, self.request.logprobs or 0)
+            for event in self.draft.push(token, logprob):
+                self.queue.put_nowait(event)
+            if self.draft.stopped:
+                break
+            if self.guide and self.guide.accept(token):
+                return True
+        return False
 
-    def _publish(self, pieces: Iterable[tuple[str, str]]) -> None:
-        for kind, piece in pieces:
-            self.parts[kind].append(piece)
-            self.queue.put_nowait((TextDelta if kind == "text" else ThinkingDelta)(piece, len(self.tokens)))
+
+def room_for(request: Request, prompt: Prompt, context: int) -> int:
+    """The most tokens that a reply may have."""
+    wanted = context if request.max_tokens is None else request.max_tokens
+    return wanted if request.slide else min(wanted, context - len(prompt.ids))

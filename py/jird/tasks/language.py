@@ -1,15 +1,20 @@
 """The files of a model that concern text: its tokenizer, chat template, stop tokens and defaults."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from jird.errors import CheckpointError, RequestError, SourceError
 from jird.tasks.options import ignored_settings, model_defaults
-from jird.text import ChatTemplate, Tokenizer, condense, from_compact, special_token
+from jird.tasks.prompt import shared_start
+from jird.text import ChatTemplate, Tokenizer, condense, from_compact, genai, special_token
+from jird.text.reply import ends_in_thinking, thinking_markers
 from jird.together import together
 from jird.weights import Checkpoint
 from jird.weights.cache import CachedFolder
+
+if TYPE_CHECKING:
+    from jird.text.grammar.masks import Vocabulary
 
 COMPACT_TOKENIZER = "tokenizer.json:compact-1"
 
@@ -21,6 +26,7 @@ class Language:
     stop_ids: frozenset[int]
     defaults: Mapping[str, Any]
     ignored: list[str]  # settings of generation_config.json
+    vocabularies: "dict[int, Vocabulary]" = field(default_factory=dict)  # as grammars need them, by size
 
     @classmethod
     async def read(cls, checkpoint: Checkpoint, folder: CachedFolder) -> "Language":
@@ -37,6 +43,8 @@ class Language:
         stop_ids = _stop_ids(checkpoint.config, "config.json") | _stop_ids(
             generation, "generation_config.json"
         )
+        if isinstance(inner := checkpoint.config.get("text_config"), Mapping):
+            stop_ids |= _stop_ids(inner, "config.json")
         for end in (special_token(settings, None, "eos_token"), special_token({}, specials, "eos_token")):
             if end and (token := tokenizer.token_id(end)) is not None:
                 stop_ids.add(token)
@@ -45,13 +53,40 @@ class Language:
             tokenizer, chat, frozenset(stop_ids), model_defaults(generation), ignored_settings(generation)
         )
 
-    def chat_prompt(self, messages: Sequence[Mapping[str, Any]], thinking: bool | None) -> list[int]:
+    def chat_prompt(
+        self, messages: Sequence[Mapping[str, Any]], thinking: bool | None, tools: Sequence[object] = ()
+    ) -> list[int]:
         if self.template is None:
             raise RequestError(
                 "This model has no chat template. Use `complete`, or choose an instruction-tuned model."
             )
         variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
-        return self.tokenizer.encode(self.template.render(messages, **variables))
+        return self.tokenizer.encode(self.template.render(messages, tools=tools or None, **variables))
+
+    def settled(
+        self,
+        prompt: list[int],
+        messages: Sequence[Mapping[str, Any]],
+        thinking: bool | None,
+        tools: Sequence[object],
+    ) -> int | None:
+        """How much of a chat's prompt the template will leave as it is when the chat goes on."""
+        later = [*messages, {"role": "assistant", "content": "a"}, {"role": "user", "content": "b"}]
+        try:
+            return shared_start(prompt, self.chat_prompt(later, thinking, tools))
+        except RequestError:
+            return None
+
+    def start_thinking(self, prompt: list[int]) -> list[int]:
+        """Opens the thinking, for a model that can think but would decide that for itself."""
+        if not self.template or "enable_thinking" not in self.template.source():
+            return prompt
+        opening = thinking_markers(self.tokenizer)[0] + "\n"
+        return prompt if ends_in_thinking(self.tokenizer, prompt) else prompt + self.tokenizer.encode(opening)
+
+    def close(self) -> None:
+        while self.vocabularies:
+            self.vocabularies.popitem()[1].close()
 
 
 async def _read_tokenizer(checkpoint: Checkpoint, folder: CachedFolder) -> Tokenizer:
@@ -64,6 +99,8 @@ async def _read_tokenizer(checkpoint: Checkpoint, folder: CachedFolder) -> Token
     async def read_compact() -> bytes:
         return condense(await read())
 
+    if checkpoint.config.get("tokenizer_class") == genai.CLASS:
+        return Tokenizer(genai.Tokeniser(await checkpoint.read(genai.FILE) or b""))
     if not folder.stores:
         return Tokenizer.from_json(await read())
     return from_compact(await folder.derive(COMPACT_TOKENIZER, read_compact) or b"")

@@ -3,26 +3,46 @@
 import operator
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from numpy.typing import ArrayLike
 
 from jird import host
 from jird.errors import ContextError, RequestError
 from jird.graph import Array
+from jird.tasks.adapters import Adapters
 from jird.tasks.decoder import Decoder
-from jird.tasks.generate import Generation
+from jird.tasks.embedding import Embedded, Embedder
+from jird.tasks.inspector import Inspection, Inspector, Prediction
 from jird.tasks.language import Language
 from jird.tasks.options import Options, Request, resolve
+from jird.tasks.prompt import Prompt
+from jird.tasks.resident import Resident
 from jird.tasks.results import Done, Event, ModelInfo, Reply, TextDelta
-from jird.text import ReplyText
+from jird.tasks.sight import Sight
+from jird.tasks.writer import Writer
 
+if TYPE_CHECKING:
+    from jird.tasks.form import Form
+
+R = TypeVar("R", bound=Resident)
 Messages = Sequence[Mapping[str, Any]]
 
 
 class Model:
     """Made by `jird.load`. Requests that overlap take turns. Cancelling a request's task aborts it."""
 
-    def __init__(self, decoder: Decoder, language: Language, info: ModelInfo) -> None:
-        self._decoder, self._language = decoder, language
+    def __init__(
+        self,
+        resident: Resident,
+        language: Language,
+        info: ModelInfo,
+        adapters: Adapters | None = None,
+        sight: Sight | None = None,
+    ) -> None:
+        self._adapters, self._sight = adapters or Adapters(), sight
+        self._resident, self._language = resident, language
         self.tokenizer = language.tokenizer
         self.info = info
 
@@ -33,8 +53,11 @@ class Model:
     async def events(self, messages: Messages, **options: Unpack[Options]) -> AsyncGenerator[Event, None]:
         """The next turn as it is written: deltas of thinking and of text, then the whole reply."""
         request = resolve(options, self._language.defaults)
-        prompt = self._language.chat_prompt(messages, request.thinking)
-        async with aclosing(self._generate(prompt, request, chat=True)) as events:
+        decoder, form = self._decoder, self._form(request, chat=True)
+        prompt = await self._chat_prompt(messages, request.thinking, form)
+        async with aclosing(
+            Writer(decoder, self._language, prompt, request, form, chat=True).events()
+        ) as events:
             async for event in events:
                 yield event
 
@@ -48,9 +71,9 @@ class Model:
     async def complete(self, text: str, **options: Unpack[Options]) -> Reply:
         """What follows `text`, with no chat template."""
         request = resolve(options, self._language.defaults)
-        return await _reply(
-            self._generate(self.tokenizer.encode(text, add_special_tokens=True), request, chat=False)
-        )
+        decoder, form = self._decoder, self._form(request, chat=False)
+        prompt = Prompt(self._checked(self.tokenizer.encode(text, add_special_tokens=True)))
+        return await _reply(Writer(decoder, self._language, prompt, request, form, chat=False).events())
 
     async def logits(self, token_ids: Iterable[int]) -> Array:
         """float32 [tokens, vocabulary]: after each token, the scores of the next."""
@@ -68,17 +91,95 @@ class Model:
             )
         return await self._decoder.surviving(lambda: self._decoder.logits(ids))
 
+    async def inspect(
+        self, prompt: str | Messages | Iterable[Any], top: int = 5, start: int = 0
+    ) -> Inspection:
+        """Predictions, attention and hidden states for a text, a chat or token ids, from token `start` on."""
+        if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping):
+            return await self._inspector.inspect(await self._chat_prompt(prompt, None, None), top, start)
+        ids = self.tokenizer.encode(prompt, add_special_tokens=True) if isinstance(prompt, str) else prompt
+        return await self._inspector.inspect(Prompt(self._checked(ids)), top, start)
+
+    async def lens(self, hidden_states: ArrayLike, top: int = 5) -> list[Prediction]:
+        """What the model would predict from each of these rows, were it the last layer's output."""
+        return await self._inspector.lens(hidden_states, top)
+
+    async def embed(
+        self,
+        texts: Iterable[str] | str,
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+    ) -> Array:
+        """float32 [texts, width]."""
+        return (await self._embed(texts, prompt_name, prompt, dimensions)).vectors
+
+    async def attach(self, adapter: object, name: str | None = None) -> None:
+        """Makes an adapter the active one: that at a source, or one of `adapters`."""
+        await self._adapters.attach(self._decoder, adapter, name)
+
+    async def detach(self) -> None:
+        """Goes back to the base. The adapter stays one of `adapters`."""
+        await self._adapters.detach(self._decoder)
+
+    @property
+    def adapters(self) -> list[str]:
+        return list(self._adapters.known)
+
+    @property
+    def adapter(self) -> str | None:
+        """The name of the active one."""
+        return self._adapters.active
+
     def close(self) -> None:
         """Frees the model's memory. Requests that are under way fail."""
-        self._decoder.close()
+        self._resident.close()
+        self._language.close()
+        if self._sight:
+            self._sight.close()
 
-    def _generate(self, prompt: list[int], request: Request, chat: bool) -> AsyncGenerator[Event, None]:
-        text = ReplyText(self.tokenizer, prompt, stop=request.stop, split_thinking=chat)
-        return Generation(
-            self._decoder, self._checked(prompt), request, self._language.stop_ids, text
-        ).events()
+    @property
+    def _decoder(self) -> Decoder:
+        return self._as(Decoder, "write text", "a language model")
 
-    def _checked(self, token_ids: Iterable[int]) -> list[int]:
+    @cached_property
+    def _inspector(self) -> Inspector:
+        return Inspector(self._decoder, self.tokenizer)
+
+    async def _embed(
+        self, texts: object, prompt_name: object = None, prompt: object = None, dimensions: int | None = None
+    ) -> Embedded:
+        embedder = self._as(Embedder, "embed text", "an embedding model")
+        return await embedder.embed(self._language, texts, prompt_name, prompt, dimensions)
+
+    def _as(self, kind: type[R], task: str, remedy: str) -> R:
+        if type(self._resident) is not kind:
+            raise RequestError(f"This {self.info.family} model cannot {task}. Load {remedy} for that.")
+        return self._resident
+
+    def _form(self, request: Request, chat: bool) -> "Form | None":
+        if not request.form:
+            return None
+        from jird.tasks.form import Form  # a plain reply need not wait for all that this imports
+
+        return Form(request.form, self._language, chat)
+
+    async def _chat_prompt(self, messages: Messages, thinking: bool | None, form: "Form | None") -> Prompt:
+        """A reply that a grammar binds thinks only if it is asked to, or if its template insists."""
+        language, binds = self._language, bool(form and form.binds)
+        thinking, tools = bool(thinking) if binds else thinking, list(form.tools.values()) if form else []
+
+        def encode(messages: Messages) -> Prompt:
+            ids = self._checked(language.chat_prompt(messages, thinking, tools))
+            settled = language.settled(ids, messages, thinking, tools) if self._decoder.snapshots else None
+            return Prompt(language.start_thinking(ids) if binds and thinking else ids, settled=settled)
+
+        if self._sight:
+            return await self._sight.prompt(messages, encode, self.tokenizer, self._decoder)
+        return encode(messages)
+
+    def _checked(self, token_ids: Iterable[Any]) -> list[int]:
         try:
             ids = [operator.index(token) for token in token_ids]
         except TypeError as error:

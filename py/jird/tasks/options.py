@@ -3,11 +3,11 @@
 import math
 import numbers
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from jird.errors import CheckpointError, RequestError, UnsupportedError
+from jird.errors import CheckpointError, RequestError
 from jird.graph import Sampling
 
 
@@ -25,10 +25,24 @@ class Options(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     thinking: bool | None
-    schema: None
-    tools: None
+    schema: Mapping[str, Any] | type | None
+    json: bool | None
+    regex: str | None
+    choices: Sequence[str] | None
+    tools: Sequence[Mapping[str, Any] | Callable[..., object]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    logit_bias: Mapping[Any, float] | None
+    logprobs: int | None
+    n: int | None
+    beams: int | None
+    length_penalty: float | None
+    slide: bool | None
 
 
+CONSTRAINTS = ("schema", "json", "regex", "choices")
+FORM = (*CONSTRAINTS, "tools", "tool_choice", "parallel_tool_calls")
+SWITCHES = ("thinking", "json", "parallel_tool_calls", "slide")
 # (least, most, whole)
 RANGES: dict[str, tuple[float, float, bool]] = {
     "max_tokens": (0, math.inf, True),
@@ -41,6 +55,14 @@ RANGES: dict[str, tuple[float, float, bool]] = {
     "frequency_penalty": (-1000, 1000, False),
     "seed": (-math.inf, math.inf, True),
 }
+# No model has a default for these.
+OWN_RANGES: dict[str, tuple[float, float, bool]] = {
+    "logprobs": (0, 100, True),
+    "n": (1, 128, True),
+    "beams": (1, 16, True),
+    "length_penalty": (-10, 10, False),
+}
+BIAS_RANGE = (-100, 100, False)
 # Each with the value at which it is off.
 NOT_IMPLEMENTED = dict.fromkeys(["num_beams", "typical_p", "guidance_scale"], 1) | dict.fromkeys(
     ["no_repeat_ngram_size", "min_length", "min_new_tokens", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"],
@@ -58,6 +80,13 @@ class Request:
     max_tokens: int | None
     stop: tuple[str, ...]
     thinking: bool | None
+    form: Mapping[str, Any]  # those of the options in FORM that were given
+    bias: Mapping[int, float]
+    slide: bool
+    logprobs: int | None = None
+    n: int = 1
+    beams: int = 1
+    length_penalty: float = 1.0
 
 
 def model_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,6 +95,8 @@ def model_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
     defaults["temperature"] = given.get("temperature", 1.0) if given.get("do_sample") else 0.0
     if "max_new_tokens" in given:
         defaults["max_tokens"] = given["max_new_tokens"]
+    if given.get("slide") is True:  # a model that was trained here may have a very short context
+        defaults["slide"] = True
     if "stop_strings" in given:
         defaults["stop"] = given["stop_strings"]
     if defaults.get("top_k") == -1:  # how vLLM spells "off"
@@ -88,23 +119,44 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
             f"There is no option {unknown[0]}. The options are {', '.join(Options.__annotations__)}."
         )
     given = {**defaults, **{key: value for key, value in options.items() if value is not None}}
-    for key in ("schema", "tools"):
-        if given.get(key, []) != []:
-            raise UnsupportedError(f"This release of Jird does not implement the {key} option.")
-    values = {key: _number(key, given[key]) for key in RANGES if key in given}
+    for key in SWITCHES:
+        if not isinstance(given.get(key, False), bool):
+            raise RequestError(f"{key} must be true or false, not {given[key]!r}.")
+    values = {key: _number(key, given[key], *RANGES[key]) for key in RANGES if key in given}
     max_tokens = values.pop("max_tokens", None)
     values["seed"] = values.get("seed", secrets.randbits(32)) % 2**32
     values["top_k"] = min(values.get("top_k", 0), 2**31)
     if values.get("temperature", 0) < COLDEST:
         values["temperature"] = 0.0
-    thinking = given.get("thinking")
-    if not isinstance(thinking, bool | None):
-        raise RequestError(f"thinking must be true or false, not {thinking!r}.")
-    return Request(Sampling(**values), max_tokens, _stops(given.get("stop", ())), thinking)
+    if isinstance(given.get("logprobs"), bool):
+        given |= {"logprobs": 0} if given.pop("logprobs") else {}
+    request = Request(
+        Sampling(**values),
+        max_tokens,
+        _stops(given.get("stop", ())),
+        given.get("thinking"),
+        {key: given[key] for key in FORM if key in given},
+        _bias(given.get("logit_bias", {})),
+        given.get("slide", False) and given.get("beams", 1) == 1,
+        **{key: _number(key, given[key], *OWN_RANGES[key]) for key in OWN_RANGES if key in given},
+    )
+    if options.get("stop") and any(given.get(key) for key in CONSTRAINTS):
+        raise RequestError("A stop string could cut a constrained reply short. Leave out stop.")
+    if request.beams > 1 and (
+        options.get("temperature") or options.get("slide") or request.n > request.beams
+    ):
+        raise RequestError("Beam search takes no temperature and no slide, and n may be at most beams.")
+    return request
 
 
-def _number(key: str, value: Any) -> Any:
-    least, most, whole = RANGES[key]
+def _bias(given: Any) -> dict[int, float]:
+    """JSON gives the ids as strings."""
+    if not (isinstance(given, Mapping) and all(str(token).isdecimal() for token in given)):
+        raise RequestError(f"logit_bias must map token ids to numbers, and {given!r:.200} does not.")
+    return {int(token): _number("Each logit_bias", bias, *BIAS_RANGE) for token, bias in given.items()}
+
+
+def _number(key: str, value: Any, least: float, most: float, whole: bool) -> Any:
     kind: type = numbers.Integral if whole else numbers.Real
     if issubclass(type(value), kind) and type(value) is not bool and least <= value <= most:
         return int(value) if whole else float(value)

@@ -1,14 +1,14 @@
 """What a model hands back."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 
 @dataclass(frozen=True)
 class Progress:
     """`loaded` and `total` are bytes while the phase is "weights", and 0 otherwise."""
 
-    phase: Literal["files", "weights", "compile"]
+    phase: Literal["data", "files", "weights", "compile"]  # only training reads data
     loaded: int = 0
     total: int = 0
 
@@ -51,14 +51,41 @@ class Usage:
     decode_seconds: float  # from the first token to the last
 
 
+class Invocation(TypedDict):
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolCall(TypedDict):
+    """As it goes back into the `tool_calls` of a message."""
+
+    id: str
+    type: Literal["function"]
+    function: Invocation
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """By the model's own logits, before any penalty, bias, mask or temperature."""
+
+    token_id: int
+    text: str
+    utf8: bytes  # which may be only part of a character
+    logprob: float
+    alternatives: tuple["Logprob", ...] = ()  # the likeliest tokens in its place, likeliest first
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
     thinking: str
-    tool_calls: list[Any]
+    tool_calls: list[ToolCall]
     token_ids: list[int]  # all that were generated, a stop token included
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length", "tool_calls"]
     usage: Usage
+    parsed: Any = None  # the value of a finished reply to `schema` or `json`
+    logprobs: tuple[Logprob, ...] = ()  # for each of `token_ids`, if they were asked for
+    others: tuple["Reply", ...] = ()  # the rest of the `n` replies
 
 
 @dataclass(frozen=True)
@@ -76,9 +103,23 @@ class ThinkingDelta:
 
 
 @dataclass(frozen=True)
+class ToolCallDelta:
+    call: ToolCall  # whole
+    token_count: int
+    type: Literal["tool_call"] = field(default="tool_call", init=False)
+
+
+@dataclass(frozen=True)
+class LogprobDelta:
+    logprob: Logprob
+    token_count: int
+    type: Literal["logprob"] = field(default="logprob", init=False)
+
+
+@dataclass(frozen=True)
 class Done:
     reply: Reply
     type: Literal["done"] = field(default="done", init=False)
 
 
-Event = TextDelta | ThinkingDelta | Done
+Event = TextDelta | ThinkingDelta | ToolCallDelta | LogprobDelta | Done

@@ -12,7 +12,11 @@ BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def to_byte_level(text: str) -> str:
-    return codecs.charmap_decode(text.encode(), "strict", ALPHABET)[0]
+    return spell_bytes(text.encode())
+
+
+def spell_bytes(data: bytes) -> str:
+    return codecs.charmap_decode(data, "strict", ALPHABET)[0]
 
 
 def from_byte_level(token: str) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from jird.errors import CheckpointError
-from jird.text.messages import plain, read_messages
+from jird.text.messages import plain, read_messages, spell_out_calls
 
 
 class ChatTemplate:
@@ -27,9 +27,19 @@ class ChatTemplate:
         sources = _named_sources(source or tokenizer_config.get("chat_template"))
         return cls(sources, special_tokens) if sources else None
 
+    def source(self, tools: bool = False) -> str:
+        """The text of the template that serves a request with tools, or one without."""
+        name = "tool_use" if tools and "tool_use" in self._sources else "default"
+        if name not in self._sources:
+            raise CheckpointError(
+                f"The model has the chat templates {sorted(self._sources)} but no default. "
+                "Save the one to use as chat_template.jinja."
+            )
+        return self._sources[name]
+
     def render(self, messages: object, *, add_generation_prompt: bool = True, **variables: object) -> str:
         """The prompt. `variables`, such as `tools` or `enable_thinking`, are passed to the template."""
-        context = {
+        context: dict[str, Any] = {
             "tools": None,
             "documents": None,
             **self._special_tokens,
@@ -37,18 +47,15 @@ class ChatTemplate:
             "messages": read_messages(messages),
             "add_generation_prompt": bool(add_generation_prompt),
         }
-        name = "tool_use" if context["tools"] is not None and "tool_use" in self._sources else "default"
-        if name not in self._sources:
-            raise CheckpointError(
-                f"The model has the chat templates {sorted(self._sources)} but no default. "
-                "Save the one to use as chat_template.jinja."
-            )
-        if name not in self._compiled:
+        source = self.source(context["tools"] is not None)
+        if "<|tool_list_start|>" in source and "tool_calls" not in source:
+            context["messages"] = [spell_out_calls(message) for message in context["messages"]]
+        if source not in self._compiled:
             # Jinja is slow to import in a browser, and a model that never chats has no need of it.
             from jird.text.sandbox import compile_template
 
-            self._compiled[name] = compile_template(self._sources[name])
-        return self._compiled[name](context)
+            self._compiled[source] = compile_template(source)
+        return self._compiled[source](context)
 
 
 def special_token(

@@ -44,6 +44,16 @@ class Decoder:
             pieces = [out for piece in pieces for out in stage.push(piece)] + stage.flush()
         return "".join(pieces)
 
+    def spell(self, token: str) -> bytes:
+        """The bytes that a token adds in the middle of a text. They may be only part of a character."""
+        for stage in self._stages:
+            if isinstance(stage, _ByteLevel):
+                return from_byte_level(token)
+            if isinstance(stage, _ByteFallback) and token in _BYTE_OF:
+                return bytes([_BYTE_OF[token]])
+        self.push("a")
+        return self.push(token).encode()
+
 
 class _Stage:
     def push(self, token: str) -> list[str]:

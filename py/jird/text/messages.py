@@ -1,11 +1,14 @@
 """Checks OpenAI-style messages, and puts them in the form that chat templates read."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from jird.errors import RequestError, UnsupportedError
 
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
+_CALL = '{"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}'
 _DEEPEST = 64
 IMAGE = {"type": "image"}  # the part that a template sees in an image's place
 
@@ -28,13 +31,42 @@ def _read_message(name: str, given: object) -> dict[str, Any]:
     message = {key: value for key, value in given.items() if value is not None}
     if not isinstance(message.get("role"), str) or not message["role"]:
         raise RequestError(f'{name} needs a "role", such as "system", "user" or "assistant".')
-    if "content" in message:
-        message["content"] = _read_content(f'{name}["content"]', message["content"])
-    elif not message.get("tool_calls"):
+    if calls := message.pop("tool_calls", None):
+        message = {"content": "", **message, "tool_calls": _read_calls(f'{name}["tool_calls"]', calls)}
+    if "content" not in message:
         raise RequestError(f'{name} needs a "content", as in {_EXAMPLE}.')
+    if message["role"] == "tool" and not _is_content(message["content"]):
+        message["content"] = json.dumps(plain(name, message["content"]), ensure_ascii=False)
+    message["content"] = _read_content(f'{name}["content"]', message["content"])
     if reasoning := [message[key] for key in _REASONING if key in message]:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
     return dict(plain(name, message))
+
+
+def _read_calls(name: str, calls: object) -> list[dict[str, Any]]:
+    """OpenAI's clients give the arguments as JSON, and templates want them read."""
+    read = []
+    for call in plain(name, calls) if isinstance(calls, list | tuple) else [None]:
+        try:
+            function = call.get("function", call)
+            arguments = function.get("arguments") or {}
+            with suppress(
+                TypeError, ValueError, RecursionError
+            ):  # what is not JSON is the template's to judge
+                arguments = {**json.loads(arguments)}
+            read.append(call | {"function": {"name": function["name"], "arguments": arguments}})
+        except (AttributeError, KeyError):
+            raise RequestError(f"{name} must be a list of calls such as {_CALL}.") from None
+    return read
+
+
+def _is_content(result: object) -> bool:
+    """Whether a tool's result is text or parts already."""
+    if isinstance(result, list | tuple) and result:
+        return all(
+            part is IMAGE or (isinstance(part, Mapping) and part.get("type") == "text") for part in result
+        )
+    return isinstance(result, str)
 
 
 def _read_content(name: str, content: object) -> str | list[dict[str, str]]:
@@ -56,6 +88,18 @@ def _read_part(name: str, part: object) -> str:
         case {"type": str(kind)} if kind != "text":
             raise UnsupportedError(f"{name} is a part of type {kind!r}. This model takes only text.")
     raise RequestError(f'{name} must be a part such as {{"type": "text", "text": "Hello"}}.')
+
+
+def spell_out_calls(message: dict[str, Any]) -> dict[str, Any]:
+    """For LFM2's first template, which ignores `tool_calls`."""
+    calls = []
+    for call in message.get("tool_calls", []):
+        arguments = call["function"]["arguments"]
+        if isinstance(arguments, dict):
+            arguments = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+        calls.append(f"{call['function']['name']}({arguments})")
+    written = f"<|tool_call_start|>[{', '.join(calls)}]<|tool_call_end|>"
+    return message | {"content": written + message["content"]} if calls else message
 
 
 def plain(name: str, value: object, depth: int = 0) -> Any:

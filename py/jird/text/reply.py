@@ -1,15 +1,14 @@
-"""Generated ids become streamed text: decode, set the thinking apart, watch for stop strings."""
+"""Generated ids become streamed text: decode, set thinking and calls apart, watch for stop strings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from jird.errors import RequestError
-from jird.text.tokenizer import Backend, Tokenizer, backend_of
+from jird.text.tokenizer import Tokenizer, backend_of
 
-Piece = tuple[Literal["text", "thinking"], str]
+Piece = tuple[Literal["text", "thinking", "call"], Any]  # a call is a name and arguments
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _CONTEXT = 4  # prompt tokens that tell the decoder that it is not at the start of a text
 _OPENING = 32  # prompt tokens within which a template may have opened the thinking
 
@@ -28,16 +27,23 @@ class ReplyText:
         *,
         stop: Sequence[str] = (),
         split_thinking: bool,
+        kept: Collection[str] = (),
+        calls: "CallText | None" = None,
     ) -> None:
+        """Special tokens are left out of the text, but for those that are `kept`."""
         self._backend = backend = backend_of(tokenizer)
         self._decoder = backend.decoder()
         self._stops = _StopStrings(stop)
+        self.calls = calls
+        self._skipped = backend.special.difference(kept)
+        markers = thinking_markers(tokenizer)
         if split_thinking:
-            self._skipped = backend.special - {_OPEN, _CLOSE}
-            self._thinking = _Thinking("starting" if _ends_in_thinking(backend, prompt_ids) else "undecided")
+            self._skipped -= _tokens_of(markers)
+            self._thinking = _Thinking(
+                markers, "starting" if ends_in_thinking(tokenizer, prompt_ids) else "undecided"
+            )
         else:
-            self._skipped = backend.special
-            self._thinking = _Thinking("answer")
+            self._thinking = _Thinking(markers, "answer")
             context = islice(filter(None, map(self._token, reversed(prompt_ids))), _CONTEXT)
             for token in reversed(list(context)):
                 self._decoder.push(token)
@@ -47,6 +53,10 @@ class ReplyText:
     def stopped(self) -> bool:
         """Whether a stop string was met. The text ends before it."""
         return self._stops.met
+
+    @property
+    def is_thinking(self) -> bool:
+        return self._thinking.state in ("starting", "thinking")
 
     def push(self, token_id: int) -> list[Piece]:
         """The pieces that no later token can change."""
@@ -63,8 +73,70 @@ class ReplyText:
 
     def _route(self, text: str, last: bool) -> list[Piece]:
         thought, answer = self._thinking.push(text, last)
-        pieces: list[Piece] = [("thinking", thought), ("text", self._stops.push(answer, last))]
+        pieces: list[Piece] = [("thinking", thought)]
+        for kind, part in self.calls.push(answer, last) if self.calls else [("text", answer)]:
+            if kind == "text":
+                pieces.append(("text", self._stops.push(part, last=False)))
+            elif not self.stopped:
+                pieces += [("text", self._stops.push("", last=True)), ("call", part)]
+        pieces.append(("text", self._stops.push("", last)))
         return [piece for piece in pieces if piece[1]]
+
+
+class CallText:
+    """Sorts an answer into text and calls. What only looks like a call stays text.
+
+    Without markers, an answer that starts with a brace is held to its end, and may then turn out to be calls.
+    """
+
+    def __init__(self, markers: tuple[str, str], read: Callable[[str], list[Any] | None]) -> None:
+        (self._open, self._close), self._read = markers, read
+        self._held = ""
+        self._spoken = self._after_call = False
+        self._tried = 0  # of what is held: no call ends before this
+
+    @property
+    def unfinished(self) -> str:
+        """What there is of a call that has begun."""
+        text = self._held.lstrip()
+        begun = text.startswith(self._open) if self._open else text.startswith("{") and not self._spoken
+        return text if begun else ""
+
+    def push(self, text: str, last: bool) -> list[Piece]:
+        self._held += text
+        pieces: list[Piece] = []
+        while True:
+            if not self.unfinished:
+                pieces.append(("text", self._take_text(last)))
+            if not (call := self.unfinished):
+                return pieces
+            end = call.find(self._close, max(self._tried, len(self._open))) if self._close else -1
+            if end < 0 and not last:
+                return pieces
+            if calls := self._read(call[len(self._open) : None if end < 0 else end]):
+                pieces += [("call", each) for each in calls]
+                self._held = "" if end < 0 else call[end + len(self._close) :]
+                self._tried, self._after_call = 0, True
+            elif end < 0:
+                text, self._held = self._held, ""
+                return [*pieces, ("text", text)]
+            else:
+                self._tried = end + 1  # that marker may have been within a string
+
+    def _take_text(self, last: bool) -> str:
+        """What is held, short of a call or what may start one, and of the white space around calls."""
+        text = self._held
+        if self._open and self._open in text:
+            end = len(text[: text.index(self._open)].rstrip())
+        elif last:
+            end = len(text)
+        else:
+            end = len(text[: _partial(text, self._open) if self._open else None].rstrip())
+        text, self._held = text[:end], text[end:]
+        if self._after_call and (not self._spoken or text.isspace()):
+            text = text.lstrip()
+        self._spoken |= bool(text)
+        return text
 
 
 class _StopStrings:
@@ -91,33 +163,38 @@ class _StopStrings:
 class _Thinking:
     """Sorts text into thinking and answer, dropping the markers and the white space around them."""
 
-    def __init__(self, state: Literal["undecided", "starting", "thinking", "ended", "answer"]) -> None:
-        self._state = state
+    def __init__(
+        self, markers: tuple[str, str], state: Literal["undecided", "starting", "thinking", "ended", "answer"]
+    ) -> None:
+        self._open, self._close = markers
+        self.state = state
         self._spaces: list[str] = []  # held until it is known whether a marker follows
         self._held = ""  # after those spaces: what may be the start of a marker
 
     def push(self, text: str, last: bool) -> tuple[str, str]:
         text, self._held = self._held + text, ""
         thought = ""
-        if self._state == "undecided":
+        if self.state == "undecided":
             opening = text.lstrip()
-            if opening.startswith(_OPEN):
-                self._state, text = "starting", opening.removeprefix(_OPEN)
+            if opening.startswith(self._open):
+                self.state, text = "starting", opening.removeprefix(self._open)
                 self._spaces.clear()
-            elif _OPEN.startswith(opening) and not last:
+            elif self._open.startswith(opening) and not last:
                 return "", self._hold(text, len(text) - len(opening))
             else:
-                self._state, text = "answer", self._release(text)
-        if self._state == "starting" and (text := text.lstrip()):
-            self._state = "thinking"
-        if self._state == "thinking":
-            thought, marker, text = text.partition(_CLOSE)
+                self.state, text = "answer", self._release(text)
+        if self.state == "starting" and (text := text.lstrip()):
+            self.state = "thinking"
+        if self.state == "thinking":
+            thought, marker, text = text.partition(self._close)
             if marker:
-                self._state, thought = "ended", self._hold(thought, len(thought))
+                self.state, thought = "ended", self._hold(thought, len(thought))
             else:
-                thought = self._release(thought) if last else self._hold(thought, _partial(thought, _CLOSE))
-        if self._state == "ended" and (text := text.lstrip()):
-            self._state = "answer"
+                thought = (
+                    self._release(thought) if last else self._hold(thought, _partial(thought, self._close))
+                )
+        if self.state == "ended" and (text := text.lstrip()):
+            self.state = "answer"
         return thought, text
 
     def _hold(self, text: str, start: int) -> str:
@@ -142,14 +219,26 @@ def _partial(text: str, marker: str) -> int:
     return len(text)
 
 
-def _ends_in_thinking(backend: Backend, prompt_ids: Sequence[int]) -> bool:
-    """Whether the template opened a <think> for the reply. One that a message mentions does not count."""
-    boundaries = backend.special - {_OPEN, _CLOSE}
+def thinking_markers(tokenizer: Tokenizer) -> tuple[str, str]:
+    """Gemma 4 thinks in a channel."""
+    if tokenizer.token_id("<|channel>") is None:
+        return "<think>", "</think>"
+    return "<|channel>thought", "<channel|>"
+
+
+def _tokens_of(markers: tuple[str, str]) -> set[str]:
+    return {marker[: marker.index(">") + 1] for marker in markers}
+
+
+def ends_in_thinking(tokenizer: Tokenizer, prompt_ids: Sequence[int]) -> bool:
+    """Whether the template opened the reply's thinking. A marker that a message mentions does not count."""
+    backend, (opening, closing) = backend_of(tokenizer), thinking_markers(tokenizer)
+    boundaries = backend.special - _tokens_of((opening, closing))
     start = len(prompt_ids)
     while (
         start > max(len(prompt_ids) - _OPENING, 0) and backend.token(prompt_ids[start - 1]) not in boundaries
     ):
         start -= 1
-    before, marker, after = backend.decode(list(prompt_ids[start:]), False).rpartition(_OPEN)
+    before, marker, after = backend.decode(list(prompt_ids[start:]), False).rpartition(opening)
     opens_a_line = not before.rpartition("\n")[2].strip()
-    return bool(marker) and _CLOSE not in after and (opens_a_line or not after.strip())
+    return bool(marker) and closing not in after and (opens_a_line or not after.strip())

@@ -3,7 +3,7 @@
 import codecs
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, Protocol, Self
@@ -86,6 +86,20 @@ def from_compact(data: bytes) -> Tokenizer:
 def backend_of(tokenizer: Tokenizer) -> Backend:
     """For the modules of this package that work on single tokens."""
     return tokenizer._backend
+
+
+def spell(
+    tokenizer: Tokenizer, ids: Iterable[int], only_special: Collection[str] | None = None
+) -> list[bytes]:
+    """The bytes that each id adds to a text. If some special tokens are listed, the others add none."""
+    backend = tokenizer._backend
+    decoder, silent = (
+        backend.decoder(),
+        () if only_special is None else backend.special.difference(only_special),
+    )
+    return [
+        b"" if token is None or token in silent else decoder.spell(token) for token in map(backend.token, ids)
+    ]
 
 
 def _checked_text(name: str, text: object) -> str:

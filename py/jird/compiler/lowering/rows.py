@@ -3,11 +3,8 @@
 from collections.abc import Hashable
 
 from jird.compiler.fusion import Map
-from jird.compiler.kernel import Scratch
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
-from jird.graph import Columns, Last, LayerNorm, Permute, Positions, RMSNorm, Sample, Tensor
-
-SLICE = 32  # tokens of the vocabulary, as in wgsl/parts/sampling.wgsl
+from jird.graph import Columns, Last, LayerNorm, Permute, Positions, RMSNorm, Tensor
 
 
 @lowers(Map)
@@ -69,16 +66,3 @@ def norm(builder: Builder, node: RMSNorm | LayerNorm) -> None:
 def last(builder: Builder, node: Last) -> None:
     operands: Operands = {"x": builder.view(node.x), "out": builder.view(node)}
     builder.emit("last", node.x, (ceil(node.width, 4 * THREADS), 1), operands, {"width": node.width})
-
-
-@lowers(Sample)
-def sample(builder: Builder, node: Sample) -> None:
-    logits, settings, counts, cursor, next_id, drawn = node.inputs
-    slices = ceil(logits.width, SLICE)
-    scored: Operands = {"scores": Scratch(slices * SLICE * 4), "bests": Scratch(slices * 4)}
-    advanced: Operands = {"counts": counts, "cursor": cursor, "next_id": next_id, "drawn": drawn}
-
-    operands: Operands = {"logits": builder.view(logits), "settings": settings, "counts": counts, **scored}
-    builder.emit("score", logits, (ceil(slices, THREADS), 1), operands, {"width": logits.width}, scored)
-    operands = {"settings": settings, **scored, **advanced}
-    builder.emit("draw", logits, (1, 1), operands, {"width": logits.width}, advanced)

@@ -1,0 +1,171 @@
+"""How each family writes a call to a tool: to read one, and to make the grammar of one."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jird.errors import JirdError
+from jird.text.grammar.keywords import member, type_of, types_of
+from jird.text.grammar.notation import JSON, Notation
+from jird.text.grammar.rules import Grammar, either, literal
+from jird.text.grammar.schema import Alternatives, add_schema
+from jird.text.tools import Tool, parameters
+
+Tools = Mapping[str, Tool]
+Call = tuple[str, dict[str, Any]]  # a name and arguments
+
+
+@dataclass(frozen=True)
+class CallSyntax:
+    sign: str  # what only the templates that use it have
+    markers: tuple[str, str]  # what a call stands between. Without them, it is the whole of a reply.
+    layout: str  # within the markers. What leads from one call to the next one's NAME is between two ...
+    notation: Notation
+    parse: Callable[[str, Tools], Any]  # from the text between the markers to [{"name", "arguments"}]
+    ends_turn: str = ""  # a token that follows the last call
+
+    @property
+    def tokens(self) -> frozenset[str]:
+        """Those that are part of a call's text, though they may be special."""
+        return frozenset([*self.markers, self.notation.delimiter])
+
+    def read(self, text: str, tools: Tools) -> list[Call] | None:
+        """None unless the text is whole calls, to these tools."""
+        try:
+            found = self.parse(text.strip(), tools)
+            calls = [(call["name"], _arguments(call)) for call in found]
+            return calls if calls and all(name in tools for name, _ in calls) else None
+        except (ValueError, SyntaxError, KeyError, TypeError, AttributeError, RecursionError):
+            return None
+
+    def add_calls(self, grammar: Grammar, tools: Tools, several: bool) -> str:
+        start, middle, tail, between, end = re.split(r"NAME|ARGUMENTS|\.\.\.", self.layout)
+        options = []
+        for name, tool in tools.items():
+            arguments = add_schema(grammar, parameters(tool), self.notation, f"the parameters of {name}")
+            options.append(f"{literal(name + middle)} {arguments} {literal(tail)}")
+        call = grammar.rule(either(options))
+        more = f"({literal(between)} {call})*" * (several and bool(self.markers[0]))
+        return f"{literal(self.markers[0] + start)} {call} {more} {literal(end + self.markers[1])}"
+
+
+def _arguments(call: dict[str, Any]) -> dict[str, Any]:
+    given = call.get("arguments", call.get("parameters")) or {}
+    return {**(json.loads(given) if isinstance(given, str) else given)}
+
+
+_PARTS = re.compile(
+    r"""<\|"\|>(?P<raw>.*?)<\|"\|>
+    | (?P<double>"(?:[^"\\]|\\.)*+") | (?P<single>'(?:[^'\\]|\\.)*+')
+    | (?P<function>[\w.-]++)\( | (?P<key>[^\s{}\[\](),:="'<][^{}\[\](),:="'<]*+)[:=]
+    | [\w.+-]+ | \)""",
+    re.DOTALL | re.VERBOSE,
+)
+_WORDS = {"True": "true", "False": "false", "None": "null", ")": "}}"}
+
+
+def _loose_json(text: str) -> Any:
+    """Reads JSON, Python's literals and calls, and Gemma's values, by making each of their parts JSON."""
+
+    def as_json(part: re.Match[str]) -> str:
+        match part.lastgroup:
+            case "raw":
+                return json.dumps(part["raw"])
+            case "key":
+                return json.dumps(part["key"].strip()) + ":"
+            case "function":
+                return f'{{"name": "{part["function"]}", "arguments": {{'
+            case "single":
+                with warnings.catch_warnings(action="ignore"):  # of escapes that mean nothing
+                    return json.dumps(ast.literal_eval(part[0].replace("\n", r"\n")))
+        return _WORDS.get(part[0], part[0])
+
+    return json.loads(_PARTS.sub(as_json, text), strict=False, parse_constant=int)  # which refuses NaN
+
+
+def _parse_objects(text: str, tools: Tools) -> Any:
+    """Llama parts several with semicolons."""
+    return _loose_json("[" + re.sub(r'("(?:[^"\\]|\\.)*+")|;', lambda part: part[1] or ",", text) + "]")
+
+
+def _parse_gemma(text: str, tools: Tools) -> Any:
+    name, brace, rest = text.removeprefix("call:").partition("{")
+    return [{"name": name.strip(), "arguments": _loose_json(brace + rest)}]
+
+
+_PARAMETER = r"<parameter=([^>]*)>\n?(.*?)\n?</parameter>\s*"
+
+
+def _parse_xml(text: str, tools: Tools) -> Any:
+    if not (call := re.fullmatch(rf"<function=([^>]*)>\s*((?>{_PARAMETER})*)</function>", text, re.DOTALL)):
+        return []
+    schema, given = parameters(tools[call[1]]), re.findall(_PARAMETER, call[2], re.DOTALL)
+    return [{"name": call[1], "arguments": {name: _typed(value, schema, name) for name, value in given}}]
+
+
+def _typed(text: str, schema: dict[str, Any], name: str) -> Any:
+    """Nothing marks a string here, so the schema must say whether 12 is one."""
+    try:
+        value = _loose_json(text)
+    except (ValueError, SyntaxError):
+        return text
+    try:
+        options = Alternatives(schema, name, lenient=True)
+        allowed = [
+            each for whole in options.of(schema, name) for each in options.of(member(whole, name), name)
+        ]
+    except JirdError:
+        allowed = [{}]
+    fits = any(type_of(value) in types_of(each) and value in each.get("enum", [value]) for each in allowed)
+    return value if fits and not isinstance(value, str) else text
+
+
+_PYTHON = Notation(constants=("None", "False", "True"), key=('"', '": '), comma=", ")
+_XML_VALUE = Notation(quotes=("", "\n</parameter>\n"), delimiter="</parameter>", inside=JSON)
+_TOOL_CALL = "<tool_call>", "</tool_call>"
+
+GEMMA = CallSyntax(
+    "<|tool_call>",
+    ("<|tool_call>", "<tool_call|>"),
+    "call:NAMEARGUMENTS...<tool_call|><|tool_call>call:...",
+    Notation(quotes=('<|"|>', '<|"|>'), delimiter='<|"|>', key=("", ":"), sort=True),
+    _parse_gemma,
+    ends_turn="<|tool_response>",
+)
+LFM2 = CallSyntax(
+    "<|tool_list_start|>",
+    ("<|tool_call_start|>", "<|tool_call_end|>"),
+    "[NAMEARGUMENTS..., ...]",
+    replace(_PYTHON, key=("", "="), braces=("(", ")"), members=_PYTHON),
+    lambda text, _: _loose_json(text if text.startswith("[") else f"[{text}]"),
+)
+QWEN_XML = CallSyntax(
+    "<function=",
+    _TOOL_CALL,
+    "\n<function=NAME>\nARGUMENTS</function>...\n</tool_call>\n<tool_call>\n<function=...\n",
+    Notation(key=("<parameter=", ">\n"), braces=("", ""), comma="", members=_XML_VALUE),
+    _parse_xml,
+)
+QWEN_JSON = CallSyntax(
+    "<tool_call>",
+    _TOOL_CALL,
+    '\n{"name": "NAME", "arguments": ARGUMENTS}...\n</tool_call>\n<tool_call>\n{"name": "...\n',
+    JSON,
+    _parse_objects,
+)
+LLAMA = CallSyntax(
+    '"parameters": dictionary',
+    ("", ""),
+    '{"name": "NAME", "parameters": ARGUMENTS}......',
+    JSON,
+    _parse_objects,
+)
+SYNTAXES = GEMMA, LFM2, replace(LFM2, sign="<|tool_call_start|>"), QWEN_XML, QWEN_JSON, LLAMA
+
+
+def call_syntax(template: str) -> CallSyntax | None:
+    return next((syntax for syntax in SYNTAXES if syntax.sign in template), None)

@@ -1,0 +1,136 @@
+"""The keywords of JSON Schema: which are enforced, what they must hold, and how two schemas join."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jird.errors import RequestError, UnsupportedError
+from jird.text.grammar.regex import MOST_REPEATS
+
+Schema = Mapping[str, Any]
+
+TYPES = ("string", "number", "integer", "boolean", "null", "array", "object")
+_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_LEAP_YEAR = r"[1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00"
+_DATE = rf"([1-9]\d{{3}}-({_DAY})|({_LEAP_YEAR})-02-29)"
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,6}})?(Z|[+-]{_CLOCK})"
+_HOST = r"([a-zA-Z\d]+(-[a-zA-Z\d]+)*\.)+[a-zA-Z]{2,24}"
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_URI_PART = r"([\w.~!$&'()*+,;=:@/?-]|%[\da-fA-F]{2})*"
+FORMATS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "uuid": r"[\da-f]{8}-[\da-f]{4}-[1-8][\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}",
+    "email": rf"[\w+-]+(\.[\w+-]+)*@{_HOST}",
+    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
+    "uri": rf"https?://{_HOST}(:[1-9]\d{{1,3}})?([/?]{_URI_PART})?(#{_URI_PART})?",
+}
+_ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
+_ANNOTATIONS |= {"$schema", "$id", "$comment", "$defs", "definitions", "discriminator"}
+# These say nothing when they hold this.
+_IDLE = {"uniqueItems": False, "minProperties": 0, "propertyNames": {"type": "string"}, "nullable": False}
+
+Check = tuple[str, Callable[[Any], bool]]
+_SCHEMA: Check = "a schema", lambda value: isinstance(value, bool | Mapping)
+_LIST: Check = "a list that is not empty", lambda value: isinstance(value, list | tuple) and bool(value)
+_TEXT: Check = "a string", lambda value: isinstance(value, str)
+_NUMBER: Check = "a number", lambda value: type(value) in (int, float) and abs(value) < math.inf
+_COUNT: Check = (
+    f"a count up to {MOST_REPEATS:,}",
+    lambda value: type(value) is int and 0 <= value <= MOST_REPEATS,
+)
+BY_TYPE: dict[str, dict[str, Check]] = {
+    "string": {"minLength": _COUNT, "maxLength": _COUNT, "pattern": _TEXT, "format": _TEXT},
+    "number": dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], _NUMBER),
+    "array": {"items": _SCHEMA, "prefixItems": _LIST, "minItems": _COUNT, "maxItems": _COUNT},
+    "object": {
+        "properties": ("an object", lambda value: isinstance(value, Mapping)),
+        "required": (
+            "a list of names",
+            lambda value: isinstance(value, list) and set(map(type, value)) <= {str},
+        ),
+        "additionalProperties": _SCHEMA,
+    },
+}
+_KEYWORDS: dict[str, Check] = {
+    "type": (
+        f"one or more of {', '.join(TYPES)}",
+        lambda value: all(each in TYPES for each in listed(value)),
+    ),
+    "const": ("a value", lambda _: True),
+    "nullable": ("true or false", lambda value: value is True),
+    "$ref": _TEXT,
+    **dict.fromkeys(["enum", "anyOf", "oneOf", "allOf"], _LIST),
+    **{keyword: check for checks in BY_TYPE.values() for keyword, check in checks.items()},
+}
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def checked(schema: object, where: str) -> dict[str, Any]:
+    """The keywords that say something. Those within them are checked when their turn comes."""
+    if isinstance(schema, bool):
+        return {} if schema else {"type": []}
+    if not isinstance(schema, Mapping):
+        raise RequestError(f"{where} must be a JSON Schema, which is an object, not {schema!r:.100}.")
+    kept = {}
+    for keyword, value in schema.items():
+        if keyword in _ANNOTATIONS or str(keyword).startswith("x-") or _IDLE.get(keyword, ...) == value:
+            continue
+        if keyword not in _KEYWORDS:
+            raise refused(keyword, where)
+        expected, holds = _KEYWORDS[keyword]
+        if not holds(value):
+            raise RequestError(f"{keyword} at {where} must be {expected}, not {value!r:.100}.")
+        if keyword == "format" and value not in FORMATS:
+            raise refused(f"format {value!r}", where, f" It enforces {', '.join(FORMATS)}.")
+        kept[keyword] = value
+    return kept
+
+
+def refused(keyword: str, where: str, more: str = "") -> UnsupportedError:
+    return UnsupportedError(f"Jird cannot enforce {keyword} at {where}.{more} Take it out of the schema.")
+
+
+def types_of(schema: Schema) -> set[str]:
+    """Every integer is a number too."""
+    types = set(listed(schema.get("type", TYPES)))
+    return types | {"integer"} if "number" in types else types
+
+
+def type_of(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return "integer"
+    names = {str: "string", float: "number", int: "integer", bool: "boolean", dict: "object"}
+    return "null" if value is None else names.get(type(value), "array")
+
+
+def both(first: Schema, second: Schema, where: str) -> dict[str, Any]:
+    """One schema for what satisfies the two."""
+    joined = {**first, **second}
+    for keyword in first.keys() & second.keys():
+        if keyword == "type":
+            joined[keyword] = sorted(types_of(first) & types_of(second))
+        elif keyword == "required":
+            joined[keyword] = [*first[keyword], *second[keyword]]
+        elif keyword.startswith(("min", "exclusiveMin", "max", "exclusiveMax")):
+            joined[keyword] = (max if "min" in keyword.lower() else min)(first[keyword], second[keyword])
+        elif keyword != "properties" and first[keyword] != second[keyword]:
+            raise refused(f"{keyword} twice over", where)
+    if "properties" in joined:
+        joined["properties"] = {
+            name: {"allOf": [member(first, name), member(second, name)]}
+            for name in {**first.get("properties", {}), **second.get("properties", {})}
+        }
+    if any("items" in one and "prefixItems" in other for one, other in ((first, second), (second, first))):
+        raise refused("items and prefixItems from two schemas", where)
+    return joined
+
+
+def member(schema: Schema, name: str) -> object:
+    """The schema of a property."""
+    return schema.get("properties", {}).get(name, schema.get("additionalProperties", True))

@@ -1,0 +1,146 @@
+"""Which tokens a grammar allows next: by llguidance in CPython, and by xgrammar in a browser."""
+
+import json
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+import numpy as np
+
+from jird import host
+from jird.errors import UnsupportedError
+from jird.graph import Array
+from jird.text.alphabets import spell_bytes
+from jird.text.grammar.rules import Grammar
+
+
+class Matcher(Protocol):
+    """One reply's place in a grammar."""
+
+    async def allowed(self) -> Array:
+        """A bool for each token, and a last one for whether the reply may end here."""
+
+    def accept(self, token: int) -> bool: ...
+    def close(self) -> None: ...
+
+
+class Vocabulary(Protocol):
+    async def matcher(self, grammar: Grammar) -> Matcher: ...
+    def close(self) -> None: ...
+
+
+async def open_vocabulary(tokens: Sequence[bytes]) -> Vocabulary:
+    """`tokens` are what each id adds to a text. One that adds nothing is never allowed."""
+    if find_spec("llguidance"):
+        return _Guidance(tokens)
+    return _XGrammar(await host.load_script("xgrammar"), tokens)
+
+
+def _too_hard(reason: object) -> UnsupportedError:
+    return UnsupportedError(f"The constraint is too intricate ({reason!s:.300}). Simplify it.")
+
+
+def _bools(bits: bytes, count: int) -> Array:
+    return np.unpackbits(np.frombuffer(bits, np.uint8), count=count, bitorder="little").view(bool)
+
+
+class _Guidance:
+    def __init__(self, tokens: Sequence[bytes]) -> None:
+        import llguidance
+
+        class Tokens(SimpleNamespace):
+            def __call__(self, text: bytes) -> list[int]:
+                return []  # With no tokenizer to go by, llguidance allows every way to spell a text.
+
+        given = Tokens(tokens=[*tokens, b"end"], eos_token_id=len(tokens), bos_token_id=None)
+        given.special_token_ids = [len(tokens)]
+        self.tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(given))
+
+    async def matcher(self, grammar: Grammar) -> Matcher:
+        return _GuidanceMatcher(self.tokenizer, grammar)
+
+    def close(self) -> None:
+        pass
+
+
+class _GuidanceMatcher:
+    def __init__(self, tokenizer: Any, grammar: Grammar) -> None:
+        from llguidance import LLMatcher
+
+        source = '%llguidance {"no_forcing": true}\n' + grammar.lark()
+        self.matcher, self.count = LLMatcher(tokenizer, source, log_level=0), tokenizer.vocab_size
+
+    async def allowed(self) -> Array:
+        bits = self.matcher.compute_bitmask()
+        if self.matcher.is_error():
+            raise _too_hard(self.matcher.get_error())
+        return _bools(bits, self.count)
+
+    def accept(self, token: int) -> bool:
+        return self.matcher.try_consume_tokens([token]) == 1
+
+    def close(self) -> None:
+        pass
+
+
+class _XGrammar:
+    """xgrammar tries every token at every place in a grammar, and each length of a string is a place.
+
+    So a grammar with limits on length is matched twice. The whole vocabulary meets it without the limits. The
+    exact grammar meets only the odd tokens, which may open or close a string, and a stand-in for each length
+    of the others.
+    """
+
+    def __init__(self, script: Any, tokens: Sequence[bytes]) -> None:
+        self.texts = [token.decode(errors="replace") for token in tokens]
+        is_odd = re.compile(r'[\0-\x1f"\\<>\ufffd]|^$').search
+        self.odd = np.array([index for index, text in enumerate(self.texts) if is_odd(text)], np.int32)
+        self.is_odd = np.isin(np.arange(len(tokens)), self.odd)
+        lengths = np.array([len(text) for text in self.texts])
+        stand_ins = ["\ue000".encode() * length for length in range(1, lengths[~self.is_odd].max() + 1)]
+        self.few = len(self.odd) + len(stand_ins)
+        self.places = len(self.odd) + lengths - 1  # of each token, among the few
+        self.places[self.odd] = np.arange(len(self.odd))
+        self.whole, self.reduced = (
+            script.Vocabulary.new(json.dumps([spell_bytes(token) for token in each]))
+            for each in ([*tokens, stand_ins[0]], [*(tokens[index] for index in self.odd), *stand_ins])
+        )
+
+    async def matcher(self, grammar: Grammar) -> Matcher:
+        try:
+            exact = await self.reduced.matcher(grammar.ebnf()) if grammar.loose else None
+            return _XMatcher(self, await self.whole.matcher(grammar.ebnf(loose=True)), exact)
+        except Exception as error:  # whatever JavaScript threw
+            raise _too_hard(error) from error
+
+    def close(self) -> None:
+        self.whole.close()
+        self.reduced.close()
+
+
+class _XMatcher:
+    def __init__(self, vocabulary: _XGrammar, loose: Any, exact: Any) -> None:
+        self.vocabulary, self.loose, self.exact = vocabulary, loose, exact
+
+    async def allowed(self) -> Array:
+        words, count = self.vocabulary, len(self.vocabulary.texts)
+        bits = _bools((await self.loose.getNextTokenBitmask()).to_bytes(), count + 2)
+        allowed, (in_a_string, may_end) = bits[:count], bits[count:]
+        if self.exact:
+            exact = _bools((await self.exact.getNextTokenBitmask()).to_bytes(), words.few + 1)
+            allowed &= exact[words.places] | ~(words.is_odd | in_a_string)
+        return np.append(allowed, may_end)
+
+    def accept(self, token: int) -> bool:
+        words = self.vocabulary
+        if self.exact and words.is_odd[token]:
+            return bool(self.exact.acceptToken(int(words.places[token])) and self.loose.acceptToken(token))
+        return bool(
+            (not self.exact or self.exact._acceptString(words.texts[token])) and self.loose.acceptToken(token)
+        )
+
+    def close(self) -> None:
+        for matcher in filter(None, (self.loose, self.exact)):
+            matcher.dispose()

@@ -1,0 +1,77 @@
+"""The numerals of a range of numbers."""
+
+import math
+from decimal import Decimal
+from fractions import Fraction
+
+from jird.text.grammar.rules import NOTHING, either, one_of, optional, repeat
+
+MOST_DIGITS = 20  # before the point, unless a bound has more
+PLACES = 17  # after the point
+BOUNDED_PLACES = 9  # in a range, unless a bound has more
+
+
+def _digit(low: int = 0, high: int = 9) -> str:
+    return one_of(((0x30 + low, 0x30 + high),))
+
+
+def numerals(least: float | None, most: float | None, whole: bool) -> str | None:
+    """Both bounds are inclusive. None if no number lies between them."""
+    bounds = [Decimal(str(bound)) for bound in (least, most) if bound is not None]
+    if not bounds and not whole:
+        fraction, exponent = repeat(_digit(), 1, PLACES), repeat(_digit(), 1, 2)
+        start = either(['"0"', f"{_digit(1)} {repeat(_digit(), 0, MOST_DIGITS - 1)}"])
+        return f'"-"? {start} ("." {fraction})? (("e" | "E") ("+" | "-")? {exponent})?'
+    places = 0 if whole else places_for(*map(float, bounds))
+    largest = 10 ** (max([MOST_DIGITS, *(bound.adjusted() + 2 for bound in bounds)]) + places) - 1
+    low = -largest if least is None else math.ceil(Fraction(str(least)) * 10**places)
+    high = largest if most is None else math.floor(Fraction(str(most)) * 10**places)
+    if low > high:
+        return None
+    negative = [f'"-" {_magnitudes(max(-high, 1), -low, places)}'] if low < 0 else []
+    return either(negative + ([_magnitudes(max(low, 0), high, places)] if high >= 0 else []))
+
+
+def places_for(*bounds: float) -> int:
+    """Enough to write each of them."""
+    return max([BOUNDED_PLACES, *(-int(Decimal(str(bound)).as_tuple().exponent) for bound in bounds)])
+
+
+def _magnitudes(low: int, high: int, places: int) -> str:
+    """`low` and `high` count units of the last place."""
+    first, last = (str(bound).zfill(places + 1) for bound in (low, high))
+    shortest, longest = len(first) - places, len(last) - places
+    if shortest == longest:
+        return _between(first, last, shortest)
+    options = [_between(first, "9" * len(first), shortest)]
+    if last.strip("9"):
+        options.append(_between("1".ljust(len(last), "0"), last, longest))
+        longest -= 1
+    if longest > shortest:
+        options.append(f"{_digit(1)} {repeat(_digit(), shortest, longest - 1)} {_any(0, places)}")
+    return either(options)
+
+
+def _between(low: str, high: str, whole: int) -> str:
+    """Digits of one length, with the point after `whole` of them. Final zeros may be left off."""
+    zeros, nines = "0" * (len(low) - 1), "9" * (len(low) - 1)
+    if not low.strip("0") and not high.strip("9"):
+        return _any(whole, len(low) - max(whole, 0))
+    first, last = int(low[0]), int(high[0])
+    if first == last:
+        branches = [(first, first, low[1:], high[1:])]
+    else:
+        start, end = first + (low[1:] != zeros), last - (high[1:] != nines)
+        branches = [(start, end, zeros, nines)] * (start <= end)
+        branches += [(first, first, low[1:], nines)] * (start > first)
+        branches += [(last, last, zeros, high[1:])] * (end < last)
+    rest = either(f"{_digit(a, b)} {_between(below, above, whole - 1)}" for a, b, below, above in branches)
+    rest = f'"." {rest}' if whole == 0 else rest
+    return optional(rest) if whole <= 0 and not low.strip("0") else rest
+
+
+def _any(whole: int, places: int) -> str:
+    if whole < 0:
+        return repeat(_digit(), 0, places)
+    fraction = optional(f'"." {repeat(_digit(), 1, places)}') if places else NOTHING
+    return f"{repeat(_digit(), whole, whole)} {fraction}"

@@ -1,0 +1,121 @@
+"""Regular expressions as grammar. Python's own parser reads them."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from jird.errors import RequestError, UnsupportedError
+from jird.text.grammar.rules import (
+    ANY,
+    NOTHING,
+    Ranges,
+    either,
+    one_of,
+    ranges_of,
+    repeat,
+    union,
+    without,
+)
+
+MOST_REPEATS = 10_000
+_parser = import_module("re._parser")
+_CLASSES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
+_REFUSED = {"ASSERT": "a look-around", "ASSERT_NOT": "a look-around", "AT": r"\b, or ^ or $ in the middle"}
+_STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
+
+
+def translate(
+    pattern: str,
+    spell: Callable[[Ranges], str] = one_of,
+    search: bool = False,
+    lengths: tuple[int, int | None] = (0, None),
+) -> str:
+    """`spell` writes one character of a class. With `search`, anything may lie beyond an unanchored end."""
+    try:
+        tree = _parser.parse(pattern)
+    except (re.error, OverflowError) as error:
+        raise RequestError(f"{pattern!r:.200} is not a regular expression: {error}.") from None
+
+    def refuse(what: str) -> UnsupportedError:
+        return UnsupportedError(f"The pattern {pattern!r:.200} has {what}, which Jird cannot enforce.")
+
+    def sequence(items: Any, first: bool, last: bool) -> str:
+        """`first` and `last` say whether it lies at that end of the pattern."""
+        items, before, after = list(items), "", ""
+        if first and items and str(items[0][1]) in _STARTS:
+            first, items = False, items[1:]
+        if last and items and str(items[-1][1]) in _ENDS:
+            last, items = False, items[:-1]
+        if len(items) == 1 and str(items[0][0]) in ("BRANCH", "SUBPATTERN"):
+            return item(*items[0], first, last)
+        if search:
+            before, after = (repeat(spell(ANY)) if is_open else "" for is_open in (first, last))
+        return " ".join([before, *(item(*each) for each in items), after]).strip() or NOTHING
+
+    def item(kind: Any, value: Any, first: bool = False, last: bool = False) -> str:
+        match str(kind):
+            case "BRANCH":
+                return either(sequence(branch, first, last) for branch in value[1])
+            case "SUBPATTERN" if not value[1] | value[2]:
+                return sequence(value[3], first, last)
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                least, most = value[0], None if value[1] == _parser.MAXREPEAT else value[1]
+                if max(least, most or 0) > MOST_REPEATS:
+                    raise refuse(f"a count above {MOST_REPEATS:,}")
+                return repeat(sequence(value[2], False, False), least, most)
+            case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
+                if ranges := _characters(str(kind), value, bool(tree.state.flags & re.DOTALL)):
+                    return spell(ranges)
+                raise refuse("a class with no characters")
+        raise refuse(_REFUSED.get(str(kind), "a back-reference, local flags or an atomic group"))
+
+    if tree.state.flags & re.IGNORECASE:
+        raise refuse("the flag i")
+    if lengths != (0, None):
+        search = False  # a whole match is valid too, and its length is known
+        if not _fit(tree, *lengths):
+            raise refuse("lengths outside minLength and maxLength")
+    return sequence(tree, True, True)
+
+
+def _fit(tree: Any, least: int, most: int | None) -> bool:
+    """Narrows the one count that varies, if that is what it takes, and says whether every match then fits."""
+    most = _parser.MAXREPEAT if most is None else most
+    counts = [index for index, (kind, _) in enumerate(tree) if str(kind) in ("MAX_REPEAT", "MIN_REPEAT")]
+    for index in counts:
+        kind, (low, high, body) = tree[index]
+        fewest, longest = (tree[:index].getwidth()[end] + tree[index + 1 :].getwidth()[end] for end in (0, 1))
+        if low < high and fewest == longest and body.getwidth() == (1, 1):
+            low, high = max(low, least - fewest), min(high, most - fewest * (most < _parser.MAXREPEAT))
+            tree[index] = kind, (low, high, body)
+            return bool(low <= high)
+    return bool(least <= tree.getwidth()[0] and min(tree.getwidth()[1], _parser.MAXREPEAT) <= most)
+
+
+def _characters(kind: str, value: Any, dot_all: bool) -> Ranges:
+    if kind == "ANY":
+        return ANY if dot_all else without(ANY, ranges_of("\n\r\u2028\u2029"))
+    members = value if kind == "IN" else [("LITERAL", value)]
+    negated = kind == "NOT_LITERAL" or str(members[0][0]) == "NEGATE"
+    listed: list[tuple[int, int]] = []
+    for member, given in members:
+        if str(member) == "CATEGORY":
+            name, opposite = _CLASSES[str(given).rpartition("_")[2]], "NOT" in str(given)
+            ranges = _category(name, wide=opposite != negated)
+            listed += without(ANY, ranges) if opposite else ranges
+        elif str(member) != "NEGATE":
+            listed.append(given if str(member) == "RANGE" else (given, given))
+    others = without(ANY, union(listed))
+    return others if negated else without(ANY, others)
+
+
+@cache
+def _category(name: str, wide: bool) -> Ranges:
+    r"""\d is ASCII, as in JavaScript, and \D leaves out all of Python's digits. So a reply suits both."""
+    everything = np.arange(0x110000 if wide else 0x80, dtype="<u4").tobytes()
+    runs = re.finditer(f"{name}+", everything.decode("utf-32-le", "surrogatepass"), 0 if wide else re.ASCII)
+    return tuple((run.start(), run.end() - 1) for run in runs)
