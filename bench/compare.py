@@ -41,6 +41,8 @@ def compare(work: Path, shapes: list[str], dtypes: list[str]) -> None:
         for dtype in dtypes:
             report(f"{shape} Jird {dtype}", *jird, "time", work / shape, dtype)
         report(f"{shape} Jird {dtypes[0]} portable", *jird, "time", work / shape, dtypes[0], "portable")
+        if not shape.startswith(("qwen3-", "toy")):  # ONNX Runtime is compared at Qwen3's shapes alone
+            continue
         rival: list[str | Path] = [sys.executable, HERE / "rival.py", work / shape, work / f"{shape}-onnx"]
         report(f"{shape} ONNX Runtime", *rival, PYTHONPATH=str(work / "rival"), ORT_DISABLE_TELEMETRY="1")
 

@@ -28,26 +28,49 @@ SHAPES = {
     "qwen2": {"hidden_size": 70, "num_attention_heads": 7, "num_key_value_heads": 1},
     "qwen3": {"hidden_size": 50, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 24},
     "qwen3_5_text": {
-        "hidden_size": 54, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 24,
-        "linear_num_key_heads": 2, "linear_num_value_heads": 6,
-        "linear_key_head_dim": 10, "linear_value_head_dim": 7,
-        "num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "hidden_size": 54,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "head_dim": 24,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        "linear_key_head_dim": 10,
+        "linear_value_head_dim": 7,
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
     },
     "lfm2": {
-        "hidden_size": 66, "num_attention_heads": 3, "num_key_value_heads": 1, "block_multiple_of": 5,
-        "num_hidden_layers": 3, "full_attn_idxs": [1],
+        "hidden_size": 66,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "block_multiple_of": 5,
+        "num_hidden_layers": 3,
+        "full_attn_idxs": [1],
     },
     "gemma3_text": {
-        "hidden_size": 54, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 24,
-        "num_hidden_layers": 3, "sliding_window_pattern": 2, "sliding_window": 37,
+        "hidden_size": 54,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "head_dim": 24,
+        "num_hidden_layers": 3,
+        "sliding_window_pattern": 2,
+        "sliding_window": 37,
         "query_pre_attn_scalar": 19,
     },
     "gemma4_text": {
-        "hidden_size": 54, "num_attention_heads": 4, "num_key_value_heads": 2,
-        "head_dim": 12, "global_head_dim": 24, "sliding_window": 21, "final_logit_softcapping": 3.0,
-        "num_hidden_layers": 5, "num_kv_shared_layers": 2, "use_double_wide_mlp": True,
+        "hidden_size": 54,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 12,
+        "global_head_dim": 24,
+        "sliding_window": 21,
+        "final_logit_softcapping": 3.0,
+        "num_hidden_layers": 5,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
         "layer_types": [f"{kind}_attention" for kind in ("sliding", "full", "sliding", "sliding", "full")],
-        "vocab_size_per_layer_input": 263, "hidden_size_per_layer_input": 10,
+        "vocab_size_per_layer_input": 263,
+        "hidden_size_per_layer_input": 10,
     },
     "gpt2": {"hidden_size": 66, "num_attention_heads": 3, "n_inner": 101},
 }
@@ -108,6 +131,11 @@ def save_tiny(folder, family="llama", dtype=torch.float32, shard_size="1GB", **s
         for name, parameter in [*model.named_parameters(), *scalars]:
             if any(part in name for part in ("norm", "ln_", "layer_scalar")):
                 parameter.uniform_(0.5, 1.5)
+                # Keep attention as soft as a trained model's, or even PyTorch's f32 is not good to 2e-5.
+                if family.startswith("gemma3"):
+                    parameter -= 1
+                elif family.startswith("gemma4") and "q_norm" in name:
+                    parameter /= len(parameter) ** 0.5
             else:
                 parameter.normal_(0, 0.3 if name.endswith(("bias", "A_log")) else 0.15)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)

@@ -1,5 +1,6 @@
 """Language models on your own GPU, in a browser tab or in CPython."""
 
+from jird.audio.results import Audio, Segment, Transcript
 from jird.errors import (
     CheckpointError,
     ContextError,
@@ -28,6 +29,7 @@ from jird.tasks.results import (
 from jird.text import Tokenizer
 
 __all__ = [
+    "Audio",
     "CachedModel",
     "CheckpointError",
     "ContextError",
@@ -40,10 +42,12 @@ __all__ = [
     "Progress",
     "Reply",
     "RequestError",
+    "Segment",
     "SourceError",
     "TextDelta",
     "ThinkingDelta",
     "Tokenizer",
+    "Transcript",
     "UnsupportedError",
     "Usage",
     "bench",

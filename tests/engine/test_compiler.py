@@ -1,5 +1,6 @@
 """What the passes make of whole models, at full size. Nothing here needs a device."""
 
+import copy
 import json
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ import transformers
 from jird import UnsupportedError
 from jird.compiler import NumPyBackend, Scratch, Shard, Tuning, lower
 from jird.layers import Step
+from jird.layers.step import SNAPSHOTS
 from jird.models import find_family, unknown_settings
 from jird.tasks.decoder import Decoder
 from jird.weights import DTYPES, Config, Stored, Weights
@@ -20,6 +22,21 @@ from jird.weights.mlx import Mlx
 
 CONFIGS = Path(__file__).parents[3] / "shared/models/configs"
 DENSE = ["Qwen--Qwen3-0.6B", "Qwen--Qwen2.5-0.5B-Instruct", "meta-llama--Llama-3.2-1B-Instruct"]
+OTHERS = [
+    *(
+        "Qwen--Qwen3-0.6B-GPTQ-Int8",
+        "Qwen--Qwen3-4B-AWQ",
+        "Qwen--Qwen3.5-0.8B",
+        "mlx-community--Qwen3.5-0.8B-4bit",
+    ),
+    *(
+        "LiquidAI--LFM2-350M",
+        "google--gemma-3-1b-it",
+        "google--embeddinggemma-300m",
+        "google--gemma-4-E2B-it",
+    ),
+]
+EXPERTS = "Qwen--Qwen3-30B-A3B-GPTQ-Int4"
 
 
 def settings_of(name):
@@ -29,8 +46,12 @@ def settings_of(name):
 
 
 def decoder_of(settings, dtype):
+    """A file that is quantised already is taken at its shape."""
+    settings = {key: value for key, value in settings.items() if "quantization" not in key}
+    wrapped = "text_config" in settings
+    loader = transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**settings))
+        model = loader.from_config(transformers.AutoConfig.for_model(**copy.deepcopy(settings)))
     tensors = {
         name: Stored("", "BF16", tuple(value.shape), 0, 0) for name, value in model.state_dict().items()
     }
@@ -49,20 +70,37 @@ def test_decoding_takes_at_most_six_dispatches_a_layer(name):
     assert len({each.kernel for each in program}) <= 10
 
 
-@pytest.mark.parametrize("name", DENSE)
-@pytest.mark.parametrize("dtype", ["f32", "q4"])
+@pytest.mark.parametrize("name", DENSE + OTHERS)
+@pytest.mark.parametrize("dtype", [pytest.param("f32", marks=pytest.mark.full), "q4"])
 def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
     decoder = decoder_of(settings_of(name), dtype)
-    programs = [lower([decoder.graph(tokens).output], Tuning()) for tokens in (1, 16, 512)]
+    tunings = [(1, Tuning(splits=1)), *((tokens, Tuning()) for tokens in (1, 16, 512))]
+    programs = [lower([decoder.graph(tokens).output], tuning) for tokens, tuning in tunings]
     for each in (each for program in programs for each in program):
         assert len(each.memories) <= 8
         assert max(each.grid) <= 65535
         assert max(memory.nbytes for memory in each.memories) <= 128 << 20
-    shards = [{m for each in program for m in each.memories if isinstance(m, Shard)} for program in programs]
-    assert shards[0] == shards[1] == shards[2]
-    assert max(Counter(shard.bank for shard in shards[0]).values()) > 1, "the embedding is split"
+    memories = [{memory for each in program for memory in each.memories} for program in programs]
+    shards = [{memory for memory in each if isinstance(memory, Shard)} for each in memories]
+    assert all(each == shards[0] for each in shards)
     banks = {shard.bank for shard in shards[0]}
     assert max(Counter(weight for bank in banks for weight in bank.weights).values()) == 1
+
+    snapshots = SNAPSHOTS * sum(state.nbytes for state in decoder.step.states.values())
+    total = snapshots + sum(memory.nbytes for memory in set().union(*memories))
+    print(f"{name} at {dtype}: {total / 1e6:,.0f} MB on the GPU, {len(programs[0])} dispatches a token")
+    if (name, dtype) == ("Qwen--Qwen3.5-0.8B", "q4"):
+        assert total <= 760e6
+
+
+def test_a_large_embedding_is_split():
+    program = lower([decoder_of(settings_of(DENSE[0]), "q4").graph(1).output], Tuning())
+    assert [each.kernel.name for each in program[:3]] == ["gather", "gather", "matvec"]
+
+
+def test_every_dense_config_is_tried():
+    settings_of(DENSE[0])
+    assert {file.stem for file in CONFIGS.glob("*.json")} - {*DENSE, *OTHERS} == {EXPERTS}
 
 
 def test_activations_share_a_few_buffers():
@@ -74,7 +112,7 @@ def test_activations_share_a_few_buffers():
 
 def test_another_family_is_refused_by_name():
     with pytest.raises(UnsupportedError, match="qwen3_moe"):
-        find_family(Config(settings_of("Qwen--Qwen3-30B-A3B-GPTQ-Int4")))
+        find_family(Config(settings_of(EXPERTS)))
 
 
 @pytest.mark.parametrize(

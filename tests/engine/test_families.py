@@ -1,14 +1,19 @@
 """Tiny random checkpoints of each family against transformers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
+import transformers
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
 
 import jird
 from checkpoints import LLAMA3_ROPE, save_tiny
 from jird.compiler import Shard, Tuning
+from prose import english
 
 VARIANTS = {
     "llama": {},
@@ -36,8 +41,12 @@ VARIANTS = {
     "gemma3-text": {"family": "gemma3_text", "dtype": torch.bfloat16, "final_logit_softcapping": 2.0},
     "gemma4": {"family": "gemma4", "dtype": torch.bfloat16, "shard_size": "90KB"},
     "gemma4-text": {
-        "family": "gemma4_text", "attention_k_eq_v": True, "num_global_key_value_heads": 1,
-        "hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0, "tie_word_embeddings": False,
+        "family": "gemma4_text",
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "hidden_size_per_layer_input": 0,
+        "num_kv_shared_layers": 0,
+        "tie_word_embeddings": False,
     },
     "gpt2": {"family": "gpt2"},
 }
@@ -84,7 +93,7 @@ async def test_f32(saved, device):
 
 
 @pytest.mark.parametrize(
-    "saved", [name if name == "llama3" else slow(name) for name in VARIANTS], indirect=True
+    "saved", [name if name in ("llama3", "qwen3.5") else slow(name) for name in VARIANTS], indirect=True
 )
 async def test_f32_with_the_kernels_of_a_real_gpu(saved, gpu_kernels):
     await agrees(*saved, "gpu")
@@ -131,3 +140,77 @@ async def test_a_config_in_the_layout_of_transformers_4(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     model = await jird.load(tmp_path, device="cpu")
     assert error(await model.logits(IDS), logits_of(reference)) < 2e-5
+
+
+@pytest.mark.parametrize("device", ["cpu", slow("gpu")])
+@pytest.mark.parametrize("dtype", ["f16", "q8"])
+async def test_transposed_matrices_are_packed_by_their_rows(tmp_path, device, dtype):
+    """GPT-2's are, and MLX's copy of it has them the usual way round."""
+    reference = save_tiny(tmp_path / "a", "gpt2", torch.float16)
+    tensors = {
+        name.replace("transformer", "model"): value.T.contiguous()
+        if ".c_" in name and value.ndim == 2
+        else value
+        for name, value in load_file(tmp_path / "a/model.safetensors").items()
+    }
+    save_file(tensors, shutil.copytree(tmp_path / "a", tmp_path / "b") / "model.safetensors")
+    a, b = [await (await jird.load(tmp_path / x, dtype, device=device)).logits(IDS) for x in "ab"]
+    assert np.array_equal(a, b)
+    assert np.corrcoef(a.ravel(), logits_of(reference).ravel())[0, 1] > 0.999
+
+
+async def test_gemma_4_as_it_was_first_published(tmp_path):
+    """With one width for all full layers, and keys and values for layers that never use them."""
+    reference = save_tiny(tmp_path, "gemma4")
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["text_config"]["per_layer_config"]
+    config["text_config"]["global_head_dim"] = 24
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    tensors = load_file(tmp_path / "model.safetensors")
+    for part in "k_proj", "v_proj", "k_norm":
+        name = "model.language_model.layers.{}.self_attn." + part + ".weight"
+        tensors[name.format(4)] = tensors[name.format(1)].clone()
+    save_file(tensors, tmp_path / "model.safetensors")
+    model = await jird.load(tmp_path, device="cpu")
+    assert error(await model.logits(IDS), logits_of(reference)) < 2e-5
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "named"),
+    [
+        ("gemma4_text", {"enable_moe_block": True}, "enable_moe_block"),
+        ("gemma4_text", {"num_kv_shared_layers": 4}, "num_kv_shared_layers"),
+        ("gemma4_text", {"per_layer_config": {"1": {"head_dim": 24}}}, "per_layer_config"),
+        ("gemma4_text", {"vocab_size_per_layer_input": 9}, "vocab_size_per_layer_input"),
+        ("gemma3_text", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3_text", {"layer_types": ["full_attention"]}, "layer_types must be a list of 3"),
+        ("qwen3_5_text", {"layer_types": ["mamba"] * 3}, "layer_types to 'mamba'"),
+        ("qwen3_5_text", {"linear_num_key_heads": 4}, "linear_num_key_heads"),
+        ("qwen3_5_text", {"model_type": "qwen3_5_moe_text"}, "qwen3_5_moe_text"),
+        ("lfm2", {"conv_L_cache": 10**6}, "conv_L_cache"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+    ],
+)
+async def test_a_setting_of_one_family_is_named(tmp_path, family, settings, named):
+    save_tiny(tmp_path, family)
+    file = tmp_path / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+    with pytest.raises(jird.JirdError, match=named):
+        await jird.load(tmp_path, device="cpu")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+async def test_real_gpt2(device):
+    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
+    folder = snapshot_download("openai-community/gpt2", allow_patterns=files)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder).eval()
+    model = await jird.load(folder, dtype="f32", device=device)
+    assert model.info.notices == ()
+    text = english()[:150]
+    ids = transformers.AutoTokenizer.from_pretrained(folder).encode(text)
+    found = error(await model.logits(ids), logits_of(reference, ids))
+    print(f"GPT-2 on the {device}: relative error {found:.2g}")
+    assert found < 2e-5
+    greedy = reference.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)
+    assert (await model.complete(text, max_tokens=12)).token_ids == greedy[0, len(ids) :].tolist()

@@ -63,7 +63,8 @@ async def test_a_wrong_tensor_is_named(folder, changes, message):
         ({"hidden_size": "72"}, "hidden_size"),
         ({"vocab_size": None}, "vocab_size"),
         ({"num_key_value_heads": 4}, "num_key_value_heads"),
-        ({"num_hidden_layers": 10**9}, "model.layers.2"),
+        ({"num_hidden_layers": 1000}, "model.layers.2"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers must be a whole number from 1 to 1024"),
         ({"num_hidden_layers": 1}, "model.layers.1"),
         ({"tie_word_embeddings": False}, "lm_head.weight"),
         ({"eos_token_id": "</s>"}, "eos_token_id"),
@@ -149,7 +150,7 @@ async def test_a_source_may_name_the_weights_file(folder):
         {"device": "cuda"},
         {"context": 0},
         {"context": 1025},
-        {"adapter": "x"},
+        {"adapter": 3},
         {"on_progress": 1},
     ],
 )

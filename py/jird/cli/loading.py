@@ -11,6 +11,7 @@ from jird.cli.terminal import show_status
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a Hub id, a local folder or file, or a URL")
+    parser.add_argument("--adapter", metavar="SOURCE", help="a LoRA in PEFT's format")
     parser.add_argument("--dtype", default="auto", choices=["auto", "f32", "f16", "q8", "q4"])
     parser.add_argument("--kv-dtype", default="auto", choices=["auto", "q8"], help="q8 halves the KV cache")
     parser.add_argument("--device", default="auto", choices=["auto", "gpu", "cpu"])
@@ -21,14 +22,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 def options(arguments: Namespace) -> Iterator[dict[str, Any]]:
     """For `jird.load`. The progress line is cleared on leaving."""
     try:
-        names = ("dtype", "kv_dtype", "device", "context")
-        yield {name: getattr(arguments, name) for name in names} | {"on_progress": _show_progress}
+        names = ("dtype", "kv_dtype", "device", "context", "adapter")
+        yield {name: getattr(arguments, name) for name in names} | {"on_progress": show_progress}
     finally:
         show_status("")
 
 
-def _show_progress(progress: jird.Progress) -> None:
+def show_progress(progress: jird.Progress) -> None:
     if progress.phase == "weights":
         show_status(f"Loading weights: {progress.loaded / 1e6:.0f} of {progress.total / 1e6:.0f} MB")
     else:
-        show_status("Reading the model's files" if progress.phase == "files" else "Compiling")
+        doing = {"data": "Reading the data", "files": "Reading the model's files", "compile": "Compiling"}
+        show_status(doing[progress.phase])

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from jird.compiler.kernel import Dispatch, Memory, Scratch
 
+LONG = 16  # dispatches. A small value that lives longer must not hold a large buffer.
+
 
 def share(dispatches: Sequence[Dispatch]) -> list[Dispatch]:
     """The same dispatches, with each scratch memory replaced by one from a small pool.
@@ -21,8 +23,8 @@ def share(dispatches: Sequence[Dispatch]) -> list[Dispatch]:
         for memory in scratch:
             if memory in home:
                 continue
-            # A small value that lives long must not hold a large buffer.
-            if not (fitting := [index for index in free if sizes[index] < 2 * memory.nbytes]):
+            brief = last_use[memory] - step < LONG
+            if not (fitting := [index for index in free if brief or sizes[index] < 2 * memory.nbytes]):
                 free.append(len(sizes))
                 sizes.append(0)
             index = home[memory] = min(

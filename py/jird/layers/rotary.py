@@ -24,7 +24,7 @@ class Rotary:
         share: float | None = None,
         rope: Config | None = None,
     ) -> "Rotary":
-        """`theta` is the family's default. So is `share`, if it turns a part of each head, along three axes."""
+        """`theta` is the family's default. So is `share`, if it turns a part of a head, along three axes."""
         if rope is None:
             # transformers 5 writes rope_parameters. Earlier ones wrote rope_scaling, with theta beside it.
             rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")

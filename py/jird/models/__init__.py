@@ -8,6 +8,7 @@ from jird.models.gemma4 import Gemma4
 from jird.models.gpt2 import Gpt2
 from jird.models.lfm2 import Lfm2
 from jird.models.llama import Llama
+from jird.models.nanogpt import NanoGptV1, NanoGptV2
 from jird.models.qwen2 import Qwen2
 from jird.models.qwen3 import Qwen3
 from jird.models.qwen3_5 import Qwen35
@@ -28,6 +29,8 @@ FAMILIES: dict[str, Family] = {
     "gemma4": Gemma4,
     "gemma4_text": Gemma4,
     "gpt2": Gpt2,
+    "nanogpt_v1": NanoGptV1,
+    "nanogpt_v2": NanoGptV2,
 }
 
 # Settings that have no bearing on the logits, or that the checkpoint's reader has seen to.

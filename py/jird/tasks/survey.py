@@ -52,8 +52,7 @@ class Survey:
 
     @property
     def download_bytes(self) -> int:
-        reads = (read for piece in self.folder.missing(self.plan) for read in piece.reads)
-        return sum(stop - start for file, start, stop in reads if self.folder.origin.must_download(file))
+        return self.folder.download_bytes(self.plan)
 
 
 async def survey(

@@ -61,6 +61,10 @@ class CachedFolder(Folder):
     def keeping(self) -> bool:
         return bool(self.stores) and not self.notice
 
+    def kept_without(self, name: str) -> bool:
+        """Whether the model was kept by a release that did not look for this file."""
+        return bool(self._kept) and not any(name in entry.manifest.files for entry in self._kept)
+
     async def is_stale(self) -> bool:
         """Whether the version that the cache has is one that the origin no longer serves."""
         return bool(self._kept) and not await self.origin.serves(self._kept[0].manifest.version)
@@ -95,6 +99,10 @@ class CachedFolder(Folder):
     def missing(self, plan: Sequence[Piece]) -> list[Piece]:
         entry = self._find(plan)
         return [piece for piece in plan if not entry or piece_record(piece.key) not in entry.present]
+
+    def download_bytes(self, plan: Sequence[Piece]) -> int:
+        reads = (read for piece in self.missing(plan) for read in piece.reads)
+        return sum(stop - start for file, start, stop in reads if self.origin.must_download(file))
 
     async def begin(self, plan: Sequence[Piece], dtype: str) -> None:
         """Chooses the entry for these pieces, and writes the small reads to it."""

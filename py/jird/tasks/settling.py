@@ -1,0 +1,90 @@
+"""Puts what was surveyed on a back end, and on another if that one's device is lost."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from jird import host
+from jird.compiler import Backend, GpuBackend, NumPyBackend
+from jird.errors import DeviceError
+from jird.tasks.adapted import Adapted
+from jird.tasks.blueprint import Blueprint
+from jird.tasks.decoder import Decoder
+from jird.tasks.device import open_device
+from jird.tasks.resident import Resident
+from jird.tasks.results import Progress
+from jird.tasks.survey import Survey, Wishes
+from jird.together import together
+from jird.weights import upload
+
+Report = Callable[[Progress], object]
+
+
+async def open_backend(device: str) -> Backend:
+    backend = None if device == "cpu" else await open_device()
+    require_gpu(device, backend)
+    return backend or NumPyBackend()
+
+
+def require_gpu(device: str, found: object) -> None:
+    if device == "gpu" and not found:
+        raise DeviceError(
+            'WebGPU is not available here. Use device="auto" to run on the CPU, which is much slower.'
+        )
+
+
+@contextmanager
+def closed_on_failure(backend: Backend) -> Iterator[Backend]:
+    try:
+        yield backend
+    except BaseException:
+        backend.close()
+        raise
+
+
+async def settle(found: Survey, backend: Backend, report: Report) -> Resident:
+    with closed_on_failure(backend):
+        resident = found.blueprint.start(found, backend)
+        resident.reload = partial(_reload, found, resident)
+        await install(found, resident, report)
+        return resident
+
+
+async def load_part(
+    whole: Survey, wishes: Wishes, name: str, draw_up: Callable[[host.Folder], Awaitable[Blueprint]]
+) -> Resident:
+    """Loads more of a model that is in use, such as its vision tower, on a back end of its own."""
+    folder = whole.folder.for_another_part()
+    # A part is small beside its model, and has more to lose by four bits than to save.
+    wishes = replace(wishes, dtype=wishes.dtype.replace("q4", "q8"), kv_dtype="auto", context=None)
+    try:
+        with closed_on_failure(await open_backend(wishes.device)) as backend:
+            found = Survey.of(folder, await draw_up(folder), wishes, isinstance(backend, GpuBackend), name)
+        return await settle(found, backend, lambda progress: None)
+    finally:
+        folder.origin.rest()
+
+
+async def install(found: Survey, resident: Resident, report: Report) -> None:
+    """Uploads the weights to the resident's back end, and compiles its programs meanwhile."""
+
+    async def load_weights() -> None:
+        await upload(
+            found.folder,
+            found.plan,
+            f"{found.sizing.dtype} {found.part}".strip(),
+            resident.outputs(),
+            resident.backend,
+            lambda *at: report(Progress("weights", *at)),
+        )
+        if isinstance(resident, Decoder) and isinstance(resident.network, Adapted):
+            resident.network.write(resident.backend)
+        report(Progress("compile"))
+
+    await together(load_weights(), resident.compile())
+
+
+async def _reload(found: Survey, resident: Resident) -> None:
+    resident.use(await open_backend("gpu"))
+    await install(found, resident, lambda progress: None)

@@ -1,0 +1,136 @@
+"""Recurrent state and window rings across turns. Whatever came before, a reply is that of transformers."""
+
+import asyncio
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import jird
+from checkpoints import save_tiny
+
+TEMPLATES = Path(__file__).parents[3] / "shared/models/templates"
+# Like Qwen's, it opens a reply with a thought, and leaves that out once the turn is past.
+REWRITING = (
+    "{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n(no thought)\n{% endif %}"
+)
+FAMILIES = ["qwen3_5_text", "lfm2", "gemma3_text", "gemma4_text"]
+
+
+def turns(*texts):
+    return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
+
+
+class Subject:
+    def __init__(self, model, reference):
+        self.model, self.reference = model, reference
+
+    def prompt(self, messages):
+        return self.model.tokenizer.encode(self.model._language.template.render(messages))
+
+    def greedy(self, ids, count):
+        made = self.reference.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)
+        return made[0, len(ids) :].tolist()
+
+    async def chat(self, messages, count=8, **options):
+        reply = await self.model.chat(messages, max_tokens=count, **options)
+        assert reply.token_ids == self.greedy(self.prompt(messages), count)[: len(reply.token_ids)]
+        return reply
+
+
+async def open_subject(folder, family, device="cpu", template=REWRITING):
+    reference = save_tiny(folder, family)
+    (folder / "chat_template.jinja").write_text(template)
+    return Subject(await jird.load(folder, dtype="f32", device=device), reference)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        *((family, "cpu") for family in FAMILIES),
+        *(pytest.param((family, "gpu"), marks=pytest.mark.full) for family in FAMILIES),
+    ],
+    ids="-".join,
+)
+def subject(request, tmp_path_factory):
+    return asyncio.run(open_subject(tmp_path_factory.mktemp("states"), *request.param))
+
+
+LONG = "A first question, which is longer than any window or chunk here. " * 2
+
+
+async def test_a_follow_up_prefills_only_from_the_last_reply_on(subject):
+    first = await subject.chat(turns(LONG), 70)
+    second = await subject.chat(turns(LONG, "An answer", "More"))
+    assert second.usage.cached_tokens == first.usage.prompt_tokens - len("(no thought)\n")
+    third = await subject.chat(turns(LONG, "An answer", "More", "Yes", "Again"))
+    assert third.usage.cached_tokens == second.usage.prompt_tokens - len("(no thought)\n")
+
+    again = await subject.chat(turns(LONG, "An answer", "More", "Yes", "Again"))
+    assert again.usage.cached_tokens > third.usage.cached_tokens
+    edited = await subject.chat(turns(LONG, "An answer", "More", "Yes", "Something else"))
+    assert edited.usage.cached_tokens == third.usage.cached_tokens
+    assert (await subject.chat(turns(LONG + "?", "An answer", "More"))).usage.cached_tokens == 0
+
+
+async def test_steps_past_a_stop_leave_no_trace(subject):
+    decoder, ids = subject.model._decoder, subject.model.tokenizer.encode(LONG)
+    decoder.rate = 1000  # so that it runs far ahead
+    draws = decoder.draw(ids, [], 99, jird.graph.Sampling())
+    drawn = [*await anext(draws), *await anext(draws)]
+    await draws.aclose()
+    longer = [*ids, *drawn, 7, 8, 9]
+    assert [t async for some in decoder.draw(longer, [], 9, jird.graph.Sampling()) for t in some][
+        : len(want := subject.greedy(longer, 9))
+    ] == want
+
+
+async def test_a_reply_that_ran_to_its_end_is_not_prefilled_again(subject):
+    ids = subject.model.tokenizer.encode(LONG)
+    drawn = [
+        t async for some in subject.model._decoder.draw(ids, [], 20, jird.graph.Sampling()) for t in some
+    ]
+    assert subject.model._decoder.rewind([*ids, *drawn, 5]) == len(ids) + 19
+
+
+async def test_any_order_of_aborts_edits_and_other_requests(subject):
+    random, texts = np.random.default_rng(1), [LONG]
+    for _ in range(12):
+        kept = 2 * int(random.integers(0, len(texts) // 2 + 2))
+        texts = [*[*texts, "So"][:kept][-6:], "why" * int(random.integers(1, 25))]
+        match random.integers(4):
+            case 0:
+                await subject.model.logits([1, 2, 3])
+            case 1 | 2:
+                request = asyncio.ensure_future(subject.model.chat(turns(*texts), max_tokens=200))
+                for _ in range(random.integers(1, 30)):
+                    await asyncio.sleep(0)
+                request.cancel()
+                await asyncio.wait([request])
+        await subject.chat(turns(*texts), 4)
+
+
+@pytest.mark.parametrize(
+    ("family", "template"),
+    [
+        ("qwen3_5_text", "qwen3.5"),
+        ("qwen3_5_text", "qwen3.5-think"),
+        ("lfm2", "lfm2.5"),
+        ("gemma4_text", "gemma4"),
+    ],
+)
+async def test_real_templates(tmp_path, family, template):
+    if not TEMPLATES.is_dir():
+        pytest.skip("the real templates are not beside this checkout")
+    subject = await open_subject(tmp_path, family, template=(TEMPLATES / f"{template}.jinja").read_text())
+    await subject.chat(turns(LONG))
+    assert (await subject.chat(turns(LONG, "<think>Hm</think>Yes", "More"))).usage.cached_tokens > len(LONG)
+
+
+async def test_a_window_bounds_the_cache(tmp_path):
+    save_tiny(tmp_path, "gemma3_text", layer_types=["sliding_attention"] * 3)
+    short, long = [await jird.estimate(tmp_path, context=context, device="cpu") for context in (100, 1000)]
+    assert short.memory_bytes == long.memory_bytes
