@@ -9,6 +9,7 @@ import { wide } from "../state/device.ts";
 import { loading, running } from "../state/engine.ts";
 import { announcement } from "../state/notices.ts";
 import { go, view } from "../state/route.ts";
+import { restoreRun } from "../state/training.ts";
 import { Banners, Toast } from "./Banners.tsx";
 import { ChatView } from "./ChatView.tsx";
 import { Dialog, IconButton } from "./controls.tsx";
@@ -27,6 +28,7 @@ export function App() {
   useEffect(() => {
     document.title = title ? `${title} · Jird` : "Jird";
   }, [title]);
+  useEffect(() => void restoreRun(), []);
   useSignalEffect(() => {
     if (wide.value && open.value === "menu") open.value = undefined;
   });

@@ -69,9 +69,10 @@ export function Sidebar({ onLeave }: { onLeave?: () => void }) {
         {!found.length && <p>{query.value ? "No chat has those words." : "Your chats will be kept here."}</p>}
       </nav>
       <nav class="views" aria-label="Views">
-        {VIEWS.map(({ path, title, Icon }) => (
+        {VIEWS.map(({ path, title, Icon, Badge }) => (
           <a key={path} href={`#/${path}`} aria-current={path === view.value && "page"} onClick={onLeave}>
             <Icon /> {title}
+            {Badge && <Badge />}
           </a>
         ))}
       </nav>

@@ -1,0 +1,75 @@
+// Where each token looks, in one layer: through one head, or through all of them.
+
+import { useSignal } from "@preact/signals";
+import { useMemo } from "preact/hooks";
+import type { Inspection } from "../../../jird.js";
+import { selected } from "../../state/inspection.ts";
+import { Field } from "../controls.tsx";
+import { Heat, percent, Tokens, visible } from "./parts.tsx";
+
+const ALL = -1;
+
+export function Attention({ inspection: { tokens, attention } }: { inspection: Inspection }) {
+  const layer = useSignal(attention.findIndex(Boolean));
+  const head = useSignal(ALL);
+  const heads = attention[layer.value] ?? [];
+  const shares = useMemo(() => heads[head.value] ?? mean(heads), [heads, head.value]);
+  // The root brings out the small shares beside a token that takes most of the attention.
+  const shades = useMemo(() => shares.map((row) => row.map(Math.sqrt)), [shares]);
+  const position = selected.value;
+  const shade = (at: number): [number, string] | undefined =>
+    at > position ? undefined : [shades[position]?.[at] ?? 0, percent(shares[position]?.[at] ?? 0)];
+  const choose = (target: typeof layer) => (event: Event) => {
+    target.value = Number((event.target as HTMLSelectElement).value);
+  };
+  if (!heads.length) return null;
+  return (
+    <section class="card stack" aria-label="Attention">
+      <h2>Attention</h2>
+      <p>
+        The earlier tokens that <code>{visible(tokens[position] ?? "")}</code> draws on. The map has a row for
+        every token.
+      </p>
+      <div class="attention">
+        <div class="stack">
+          <div class="grid">
+            <Field label="Layer">
+              {(id) => (
+                <select id={id} value={layer.value} onChange={choose(layer)}>
+                  {attention.map((each, index) => (
+                    <option key={index} value={index} disabled={!each}>
+                      {index + 1}
+                      {each ? "" : " (no attention)"}
+                    </option>
+                  ))}
+                </select>
+              )}
+            </Field>
+            <Field label="Head">
+              {(id) => (
+                <select id={id} value={head.value} onChange={choose(head)}>
+                  <option value={ALL}>Mean of all</option>
+                  {heads.map((_, index) => (
+                    <option key={index} value={index}>
+                      {index + 1}
+                    </option>
+                  ))}
+                </select>
+              )}
+            </Field>
+          </div>
+          <Tokens label="Tokens, by attention" tokens={tokens} shade={shade} />
+        </div>
+        <div class="map" style={{ "--row": position, "--rows": tokens.length }}>
+          <Heat rows={shades} width={tokens.length} label="Attention of every token to every earlier one" />
+        </div>
+      </div>
+    </section>
+  );
+}
+
+function mean(heads: Float32Array[][]): Float32Array[] {
+  return (heads[0] ?? []).map((row, y) =>
+    row.map((_, x) => heads.reduce((sum, rows) => sum + (rows[y]?.[x] ?? 0), 0) / heads.length),
+  );
+}

@@ -1,0 +1,80 @@
+// Inside the chosen model, for a short text.
+
+import { signal } from "@preact/signals";
+import { ScanSearch } from "lucide-preact";
+import { choice, describe, savedCopy } from "../../state/catalogue.ts";
+import { inspect, inspecting, inspection } from "../../state/inspection.ts";
+import { bytes } from "../../state/words.ts";
+import { Button, Field, isPlainEnter } from "../controls.tsx";
+import { occupied } from "../ModelCard.tsx";
+import { Progress } from "../ModelStatus.tsx";
+import { Attention } from "./Attention.tsx";
+import { Layers } from "./Layers.tsx";
+import { NextToken } from "./NextToken.tsx";
+
+const text = signal("The capital of France is");
+const chat = signal(false);
+
+export function InspectView() {
+  const found = inspection.value;
+  return (
+    <>
+      <Prompt />
+      <Progress />
+      {found && (
+        <>
+          <NextToken inspection={found} />
+          <Attention inspection={found} />
+          <Layers inspection={found} />
+        </>
+      )}
+    </>
+  );
+}
+
+function Prompt() {
+  const model = choice.value && describe(choice.value.source);
+  const cost = model?.downloadBytes && !savedCopy(model.source)?.complete && bytes(model.downloadBytes);
+  const blocked = inspecting.value || occupied.value || !text.value;
+  const submit = (event: Event) => {
+    event.preventDefault();
+    if (!blocked) inspect(text.value, chat.value);
+  };
+  return (
+    <form class="card stack" aria-label="Text to inspect" onSubmit={submit}>
+      <p>
+        See how <a href="#/models">{model?.name ?? "a model"}</a> reads a text and picks what comes next.
+        {cost ? ` It downloads ${cost} first.` : ""}
+      </p>
+      <Field label="Text">
+        {(id) => (
+          <textarea
+            id={id}
+            rows={2}
+            dir="auto"
+            value={text}
+            onInput={({ currentTarget }) => {
+              text.value = currentTarget.value;
+            }}
+            onKeyDown={(event) => isPlainEnter(event) && submit(event)}
+          />
+        )}
+      </Field>
+      <div class="row apart">
+        <label class="check">
+          <input
+            type="checkbox"
+            checked={chat}
+            onChange={({ currentTarget }) => {
+              chat.value = currentTarget.checked;
+            }}
+          />
+          As a chat message
+        </label>
+        <Button type="submit" class="primary" icon={ScanSearch} aria-disabled={blocked}>
+          Inspect
+        </Button>
+      </div>
+    </form>
+  );
+}

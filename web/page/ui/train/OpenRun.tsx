@@ -1,0 +1,151 @@
+// One run: how far it is, its controls, its curves and what it writes.
+
+import { useSignal } from "@preact/signals";
+import { ArrowLeft, Download, MessageCircle, Pause, Play, ScanSearch, StepForward, X } from "lucide-preact";
+import type { Metrics, RunInfo } from "../../../jird.js";
+import { startModel } from "../../state/engine.ts";
+import { go } from "../../state/route.ts";
+import { goOn, leave, pause, release, type Shown, save } from "../../state/training.ts";
+import { bytes, duration, facts, number } from "../../state/words.ts";
+import { Button, Facts } from "../controls.tsx";
+import { occupied } from "../ModelCard.tsx";
+import { LossChart } from "./LossChart.tsx";
+import { kindOf, stepsOf } from "./wording.ts";
+
+const PHASES: Record<string, string> = {
+  data: "Reading the data",
+  files: "Reading the model's files",
+  weights: "Loading weights",
+  compile: "Compiling",
+};
+
+export function OpenRun({ run }: { run: Shown }) {
+  const { name, state, info, history } = run;
+  const last = history.at(-1);
+  const step = Math.max(info?.step ?? 0, last?.step ?? 0);
+  const finished = state === "resting" && step === info?.steps;
+  const share = state === "preparing" || !info ? undefined : step / info.steps;
+  return (
+    <>
+      <section class="card stack run" aria-label="Run">
+        <div>
+          <h2>{name}</h2>
+          <small>{info ? kindOf(info) : "A new run"}</small>
+        </div>
+        <progress key={share === undefined} aria-label="Training" value={share} />
+        <small id="run-status">{status(run, step)}</small>
+        <div class="row">
+          {state !== "preparing" && !finished && <Controls state={state} />}
+          {state === "resting" && info?.source && <Uses info={info} source={info.source} first={finished} />}
+          <Button class="quiet" icon={state === "resting" ? ArrowLeft : X} onClick={leave}>
+            {state === "resting" ? "All runs" : "Cancel"}
+          </Button>
+        </div>
+      </section>
+      <section class="card stack" aria-label="Loss">
+        <h2>Loss</h2>
+        <p>How much the next token surprises it. Validation uses text that it never trains on.</p>
+        <LossChart history={history} steps={info?.steps ?? 1} />
+        {last && (
+          <div class="figures many">
+            <Facts rows={figures(last)} />
+          </div>
+        )}
+      </section>
+      <Samples history={history} />
+    </>
+  );
+}
+
+/** Each keeps its place, and so the focus, as the run starts and stops. */
+function Controls({ state }: Pick<Shown, "state">) {
+  const resting = state === "resting";
+  const take = (steps?: number) => !occupied.value && goOn(steps);
+  return (
+    <>
+      <Button
+        class="primary"
+        icon={resting ? Play : Pause}
+        aria-disabled={state === "pausing" || (resting && occupied.value)}
+        onClick={() => (resting ? take() : pause())}
+      >
+        {resting ? "Resume" : "Pause"}
+      </Button>
+      <Button icon={StepForward} aria-disabled={!resting || occupied.value} onClick={() => take(1)}>
+        Step
+      </Button>
+    </>
+  );
+}
+
+function Uses({ info, source, first }: { info: RunInfo; source: string; first: boolean }) {
+  const use = (view: string) => () => {
+    release();
+    startModel({ source });
+    go(view);
+  };
+  return (
+    <>
+      <Button class={first ? "primary" : ""} icon={MessageCircle} disabled={occupied} onClick={use("#/")}>
+        Chat
+      </Button>
+      <Button icon={ScanSearch} disabled={occupied} onClick={use("#/inspect")}>
+        Inspect
+      </Button>
+      <Button icon={Download} onClick={() => save(info)}>
+        Download
+      </Button>
+    </>
+  );
+}
+
+function status({ state, progress, info, history }: Shown, step: number): string {
+  if (state === "preparing" || !info) {
+    const amount = progress?.total && `${bytes(progress.loaded)} of ${bytes(progress.total)}`;
+    return facts(`${PHASES[progress?.phase ?? ""] ?? "Starting"}…`, amount);
+  }
+  const [steps, left] = [stepsOf({ step, steps: info.steps }), history.at(-1)?.secondsLeft];
+  if (state === "training") return facts(steps, left && `${duration(left)} left`);
+  if (state === "pausing") return facts(steps, "Saving…");
+  return facts(step < info.steps ? "Paused" : "Finished", steps, info.source && "Saved on this device");
+}
+
+function figures(metrics: Metrics) {
+  return {
+    Perplexity: metrics.perplexity.toLocaleString("en", { maximumSignificantDigits: 3 }),
+    Accuracy: `${(100 * metrics.accuracy).toFixed(1)}%`,
+    "Gradient norm": metrics.gradientNorm.toFixed(2),
+    "Learning rate": metrics.learningRate.toExponential(1),
+    "Tokens a second": number(Math.round(metrics.tokensPerSecond)),
+    Memory: bytes(metrics.memoryBytes),
+  };
+}
+
+function Samples({ history }: Pick<Shown, "history">) {
+  const chosen = useSignal<number | undefined>(undefined); // Otherwise it follows the newest.
+  const all = history.filter(({ sample }) => sample !== null);
+  const index = Math.min(chosen.value ?? Infinity, all.length - 1);
+  const current = all[index];
+  if (!current) return null;
+  return (
+    <section class="card stack" aria-label="Sample">
+      <h2>What it writes at step {number(current.step)}</h2>
+      <blockquote class="excerpt whole" dir="auto">
+        {current.sample}
+      </blockquote>
+      {all.length > 1 && (
+        <input
+          class="slider"
+          type="range"
+          aria-label="Earlier samples"
+          aria-valuetext={`Step ${current.step}`}
+          max={all.length - 1}
+          value={index}
+          onInput={({ currentTarget: { valueAsNumber } }) => {
+            chosen.value = valueAsNumber < all.length - 1 ? valueAsNumber : undefined;
+          }}
+        />
+      )}
+    </section>
+  );
+}

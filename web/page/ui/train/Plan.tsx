@@ -1,0 +1,221 @@
+// The model to train, what it will take, and the button that starts it.
+
+import { signal, useSignal } from "@preact/signals";
+import { ChevronRight, Play } from "lucide-preact";
+import { useEffect } from "preact/hooks";
+import { type RunEstimate, type TrainOptions, train } from "../../../jird.js";
+import { catalogue } from "../../state/catalogue.ts";
+import { column, type Flow, files, flow, usable } from "../../state/dataset.ts";
+import { deviceKind } from "../../state/device.ts";
+import { isAbort } from "../../state/engine.ts";
+import { begin, runs } from "../../state/training.ts";
+import { bytes, number } from "../../state/words.ts";
+import { Button, Facts, Field } from "../controls.tsx";
+import { occupied } from "../ModelCard.tsx";
+import { Segments } from "../Segments.tsx";
+import { compact } from "./wording.ts";
+
+type Options = Partial<TrainOptions>;
+/** A label, and the choices or the kind of value. */
+type Fields = { [Name in keyof Options]: [string, Record<string, string> | "whole" | "real" | "text"] };
+
+const SIZES = { tiny: "Tiny", small: "Small", medium: "Medium", large: "Large" };
+const ARCHITECTURES = {
+  llama: "Llama",
+  qwen3: "Qwen3",
+  "nanogpt-v1": "nanoGPT 1",
+  "nanogpt-v2": "nanoGPT 2",
+};
+const SHARED: Fields = {
+  steps: ["Steps", "whole"],
+  lr: ["Learning rate", "real"],
+  batch: ["Batch size", "whole"],
+  context: ["Context, in tokens", "whole"],
+  dropout: ["Dropout", "real"],
+  seed: ["Seed", "whole"],
+  sampleTokens: ["Sample length, in tokens", "whole"],
+  prompt: ["Samples start from", "text"],
+};
+const FIELDS: Record<Flow, Fields> = {
+  scratch: {
+    arch: ["Architecture", ARCHITECTURES],
+    tokenizer: ["Tokens", { bpe: "Word pieces", char: "Characters" }],
+    layers: ["Layers", "whole"],
+    width: ["Width", "whole"],
+    heads: ["Heads", "whole"],
+    vocab: ["Vocabulary", "whole"],
+    ...SHARED,
+  },
+  tune: {
+    lora: ["Adapter rank", "whole"],
+    dtype: ["Base weights", { auto: "Auto", q4: "4-bit", q8: "8-bit", f16: "16-bit", f32: "32-bit" }],
+    ...SHARED,
+  },
+};
+const RANK = 8;
+const TYPING = 300; // milliseconds
+
+/** What the user has set. It stays while they look elsewhere, or when a start fails. */
+const given = { scratch: signal<Options>({}), tune: signal<Options>({}) };
+
+export function Plan() {
+  const mine = given[flow.value];
+  const set = (changes: Options) => {
+    const entries = Object.entries({ ...mine.value, ...changes });
+    mine.value = Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+  };
+  const { out, ...options }: Options = { ...defaults(), ...mine.value };
+  // Measuring a base model asks its host, so that waits until there is something to train on.
+  const { estimate, failure } = useEstimate(flow.value === "scratch" || usable.value ? options : undefined);
+  const name = freeName();
+  const start = (event: Event) => {
+    event.preventDefault();
+    begin(files.value, { ...options, column: column.value || undefined, out: out?.trim() || name });
+  };
+  const filled = (estimate?.options ?? {}) as Options;
+  return (
+    <form class="card stack" aria-label="Model" onSubmit={start}>
+      <h2>{options.size ? "How large it is" : "What it starts from"}</h2>
+      {options.size ? (
+        <Segments legend="Size" choices={SIZES} value={options.size} onChange={(size) => set({ size })} />
+      ) : (
+        <Field label="Base model">
+          {(id) => (
+            <select
+              id={id}
+              value={options.base}
+              onChange={(event) => set({ base: event.currentTarget.value })}
+            >
+              {catalogue.value.map(({ name, source }) => (
+                <option key={source} value={source}>
+                  {name}
+                </option>
+              ))}
+            </select>
+          )}
+        </Field>
+      )}
+      <div class="figures estimate" role="status">
+        {failure ? <p class="bad">{failure}</p> : <Facts rows={figures(estimate, filled)} />}
+      </div>
+      <details class="options">
+        <summary>
+          <ChevronRight /> More options
+        </summary>
+        <div class="grid">
+          {Object.entries(FIELDS[flow.value]).map(([key, [label, kind]]) => (
+            <Field key={key} label={label}>
+              {(id) => (
+                <Input
+                  id={id}
+                  kind={kind}
+                  value={mine.value[key as keyof Options]}
+                  usual={filled[key as keyof Options]}
+                  onValue={(value) => set({ [key]: value })}
+                />
+              )}
+            </Field>
+          ))}
+        </div>
+      </details>
+      <div class="row ends">
+        <Field label="Name">
+          {(id) => (
+            <input
+              id={id}
+              defaultValue={out}
+              placeholder={name}
+              maxLength={60}
+              onInput={({ currentTarget }) => set({ out: currentTarget.value })}
+            />
+          )}
+        </Field>
+        <Button type="submit" class="primary" icon={Play} disabled={!usable.value || occupied.value}>
+          Train
+        </Button>
+      </div>
+    </form>
+  );
+}
+
+function defaults(): Options {
+  if (flow.value === "tune") return { base: catalogue.value[0]?.source, lora: RANK };
+  return { size: deviceKind.value === "cpu" ? "tiny" : "small" };
+}
+
+function figures(estimate: RunEstimate | undefined, { steps }: Options): Record<string, string> {
+  const show = (words: (amount: number) => string, amount?: number) =>
+    amount === undefined ? "–" : amount ? words(amount) : "None";
+  const [Parameters, Memory] = [show(compact, estimate?.parameters), show(bytes, estimate?.memoryBytes)];
+  return flow.value === "tune"
+    ? { "Trained parameters": Parameters, Memory, Download: show(bytes, estimate?.downloadBytes) }
+    : { Parameters, Memory, Steps: show(number, steps) };
+}
+
+function useEstimate(options?: Options) {
+  const answer = useSignal<{ estimate?: RunEstimate; failure?: string }>({});
+  useEffect(() => {
+    const controller = new AbortController();
+    const { signal } = controller;
+    const measure = async () => {
+      try {
+        answer.value = options ? { estimate: await train.estimate({ ...options, signal }) } : {};
+      } catch (error) {
+        if (!isAbort(error)) answer.value = { failure: (error as Error).message };
+      }
+    };
+    const timer = setTimeout(measure, TYPING);
+    return () => {
+      clearTimeout(timer);
+      controller.abort();
+    };
+  }, [JSON.stringify(options)]);
+  return answer.value;
+}
+
+/** After the first file, and unlike any run's. */
+function freeName(): string {
+  const words = files.value[0]?.name.replace(/\.\w+$/, "").match(/[\p{L}\p{N}]+/gu);
+  const stem = words?.join("-").slice(0, 40) ?? "my-model";
+  const taken = new Set(runs.value?.map(({ name }) => name));
+  let name = stem;
+  for (let copy = 2; taken.has(name); copy++) name = `${stem}-${copy}`;
+  return name;
+}
+
+interface InputProps {
+  id: string;
+  kind: NonNullable<Fields["steps"]>[1];
+  value: unknown;
+  /** What it comes to if it is left empty. */
+  usual: unknown;
+  onValue: (value: string | number | undefined) => void;
+}
+
+function Input({ id, kind, value, usual, onValue }: InputProps) {
+  if (typeof kind === "object") {
+    return (
+      <select id={id} onChange={({ currentTarget }) => onValue(currentTarget.value)}>
+        {Object.entries(kind).map(([key, label]) => (
+          <option key={key} value={key} selected={key === value}>
+            {label}
+          </option>
+        ))}
+      </select>
+    );
+  }
+  const shared = { id, defaultValue: String(value ?? ""), placeholder: String(usual || "Auto") };
+  const read = ({ value }: HTMLInputElement) =>
+    onValue(!value ? undefined : kind === "text" ? value : +value);
+  return kind === "text" ? (
+    <input {...shared} onInput={(event) => read(event.currentTarget)} />
+  ) : (
+    <input
+      {...shared}
+      type="number"
+      min={0}
+      step={kind === "whole" ? 1 : "any"}
+      onInput={(event) => read(event.currentTarget)}
+    />
+  );
+}

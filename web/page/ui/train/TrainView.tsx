@@ -1,0 +1,109 @@
+// Training: a new run and the stored ones, or the run that is open.
+
+import { useSignal } from "@preact/signals";
+import { Trash2 } from "lucide-preact";
+import { useEffect } from "preact/hooks";
+import type { RunInfo } from "../../../jird.js";
+import { addFiles, credit, type Flow, flow, setFiles } from "../../state/dataset.ts";
+import { attempt, report } from "../../state/notices.ts";
+import { discard, leave, listRuns, open, runs, shown } from "../../state/training.ts";
+import { bytes, facts } from "../../state/words.ts";
+import { Button, Dialog, IconButton } from "../controls.tsx";
+import { Segments } from "../Segments.tsx";
+import { NoWebGpu } from "../Welcome.tsx";
+import { Data } from "./Data.tsx";
+import { OpenRun } from "./OpenRun.tsx";
+import { Plan } from "./Plan.tsx";
+import { kindOf, stepsOf } from "./wording.ts";
+
+const LEADS = {
+  scratch: "Teach a new model to write like your text. It learns here, and your files stay on this device.",
+  tune: "Teach an existing model your facts or your tone. It learns here, and your files stay on this device.",
+};
+
+export function TrainView() {
+  if (shown.value) return <OpenRun run={shown.value} />;
+  const choose = (chosen: Flow) => {
+    flow.value = chosen;
+    if (credit.value) setFiles([]); // Each flow has its own sample.
+  };
+  return (
+    <>
+      <Segments
+        legend="What to train"
+        choices={{ scratch: "From scratch", tune: "Fine-tune" }}
+        value={flow.value}
+        onChange={choose}
+      />
+      <p class="lead">{LEADS[flow.value]}</p>
+      <NoWebGpu />
+      <Data />
+      <Plan key={flow.value} />
+      <Runs />
+    </>
+  );
+}
+
+export const dropData = {
+  hint: "Drop files to train on",
+  receive(files: File[]) {
+    if (shown.value && shown.value.state !== "resting") {
+      throw new Error("A run is at work. Pause it, then drop the files again.");
+    }
+    leave();
+    return addFiles(files);
+  },
+};
+
+/** How far a run is, while the user looks at other views. */
+export function TrainBadge() {
+  const { state, info } = shown.value ?? {};
+  if (state !== "training" || !info) return null;
+  return (
+    <span class="badge accent" aria-hidden="true">
+      {Math.floor((100 * info.step) / info.steps)}%
+    </span>
+  );
+}
+
+function Runs() {
+  const doomed = useSignal<RunInfo | undefined>(undefined);
+  const doom = (run?: RunInfo) => () => {
+    doomed.value = run;
+  };
+  useEffect(() => {
+    listRuns().catch((error) => report(error, "The runs could not be listed"));
+  }, []);
+  const target = doomed.value;
+  if (!runs.value?.length) return null;
+  return (
+    <section class="card stack" aria-label="Your runs">
+      <h2>Your runs</h2>
+      <ul class="list">
+        {runs.value.map((run) => (
+          <li key={run.name}>
+            <div class="about">
+              <strong>{run.name}</strong>
+              <small>{facts(kindOf(run), stepsOf(run), bytes(run.nbytes))}</small>
+            </div>
+            <Button
+              aria-label={`Open ${run.name}`}
+              onClick={() => attempt("The run could not be opened", () => open(run.name))}
+            >
+              Open
+            </Button>
+            <IconButton icon={Trash2} label={`Delete ${run.name}`} onClick={doom(run)} />
+          </li>
+        ))}
+      </ul>
+      {target && (
+        <Dialog title={`Delete ${target.name}?`} onClose={doom()}>
+          <p>This frees {bytes(target.nbytes)}. The model is gone for good, unless you have downloaded it.</p>
+          <Button class="danger" icon={Trash2} onClick={() => discard(target).finally(doom())}>
+            Delete
+          </Button>
+        </Dialog>
+      )}
+    </section>
+  );
+}
