@@ -1,0 +1,94 @@
+"""Dropout, the loss and the optimiser."""
+
+from collections.abc import Hashable
+
+from jird.compiler.banks import Bank, Shard
+from jird.compiler.kernel import Work
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
+from jird.graph import Weight
+from jird.graph.learning import (
+    LARGEST_SCALE,
+    PATIENCE,
+    SKIPPED,
+    AdamW,
+    CrossEntropy,
+    Decide,
+    Dropout,
+    Squares,
+)
+
+MOST_WORKGROUPS = 4096  # of the optimiser, whose threads stride over the rest
+
+
+@lowers(Dropout)
+def dropout(builder: Builder, node: Dropout) -> None:
+    operands: Operands = {"x": builder.view(node.x), "feed": node.feed, "site": builder.view(node.site)}
+    constants: dict[str, Hashable] = {
+        "formula": builder.tail(node, operands),
+        "width": node.width,
+        "whole": node.whole,
+        "threshold": node.threshold,
+        "factor": 1 / (1 - node.rate),
+    }
+    builder.emit("train/dropout", node, (ceil(node.width, 4 * THREADS), node.shape[1]), operands, constants)
+
+
+@lowers(CrossEntropy)
+def cross_entropy(builder: Builder, node: CrossEntropy) -> None:
+    logits, first, targets, marks, *learning = node.inputs
+    operands: Operands = {
+        "logits": builder.view(logits),
+        "first": builder.view(first),
+        "targets": targets,
+        "marks": marks,
+    }
+    if learning:
+        operands |= {"feed": learning[0], "state": learning[1], "out": builder.view(node)}
+    constants: dict[str, Hashable] = {
+        "width": logits.width,
+        "count": marks.shape[0],
+        "team": builder.team(ceil(logits.width, 32)),
+        "smoothing": float(node.smoothing),
+    }
+    builder.emit("train/cross_entropy", logits, (1, logits.shape[1]), operands, constants, ("marks", "out"))
+
+
+@lowers(Squares)
+def squares(builder: Builder, node: Squares) -> None:
+    for shard in _shards(builder, node.gradient.total):
+        grid = min(ceil(shard.nbytes, 16 * THREADS), node.width // THREADS), 1, 1
+        operands: Operands = {"gradient": shard, "feed": node.feed, "out": node.home}
+        builder.launch("train/squares", grid, operands, {}, work=Work(shard.nbytes))
+
+
+@lowers(Decide)
+def decide(builder: Builder, node: Decide) -> None:
+    state, log, sums, marks, feed = node.inputs
+    operands: Operands = {"state": state, "log": log, "squares": sums.home, "marks": marks, "feed": feed}
+    constants: dict[str, Hashable] = {
+        "count": marks.shape[0],
+        "team": builder.tuning.team,
+        "adam": node.adam,
+        "clip": float(node.clip),
+        "patience": PATIENCE if node.scaled else 0,
+        "largest_scale": LARGEST_SCALE,
+        "skipped": SKIPPED,
+    }
+    builder.launch("train/decide", (1, 1, 1), operands, constants, ("state", "log", "squares"))
+
+
+@lowers(AdamW)
+def adamw(builder: Builder, node: AdamW) -> None:
+    names = ("weight", "gradient", "first", "second")
+    for shards in zip(*(_shards(builder, array) for array in node.arrays), strict=True):
+        operands: Operands = {
+            **dict(zip(names, shards, strict=True)),
+            "state": node.state.home,
+            "feed": node.feed,
+        }
+        grid = min(ceil(shards[0].nbytes, 16 * THREADS), MOST_WORKGROUPS), 1, 1
+        builder.launch("train/adamw", grid, operands, {"adam": node.adam}, names, Work(8 * shards[0].nbytes))
+
+
+def _shards(builder: Builder, weight: Weight) -> list[Shard]:
+    return Bank((weight,)).shards(builder.tuning.binding_bytes)

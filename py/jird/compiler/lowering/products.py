@@ -1,0 +1,132 @@
+"""The gradients of matrices and through them, and the ordered sums that stand in for float atomics."""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from jird.compiler.banks import Bank, Shard
+from jird.compiler.kernel import Scratch, View, Work
+from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
+from jird.compiler.lowering.matrices import matrix_constants
+from jird.graph import Tensor, Weight
+from jird.graph.backward import AddColumns, AddProducts, AddRows, InputGradient
+
+ADDED = "y0 + out_at(at, column)"
+BUSY_WORKGROUPS = 512  # a product with fewer tiles is split along its depth
+LEAST_DEPTH = 256  # of a split
+
+
+class Tile(NamedTuple):
+    """The shape of a workgroup of product.wgsl."""
+
+    down: int  # threads
+    across: int
+    rows: int  # that a thread keeps
+    quads: int
+    depth: int  # of a stage in workgroup memory; with 0 there is none, and no barrier
+
+
+STAGED, ALONE = Tile(8, 8, 8, 2, 16), Tile(1, 16, 8, 1, 0)
+
+
+class Factors(NamedTuple):
+    """a · b, or aᵀ · b if it is `turned`, where b has `depth` rows."""
+
+    a: View
+    b: View | Shard
+    depth: int
+    turned: bool
+
+
+@lowers(InputGradient)
+def input_gradient(builder: Builder, node: InputGradient) -> None:
+    shards = Bank((node.weight,)).shards(builder.tuning.binding_bytes)
+    terms = [Factors(_columns(builder.view(node.dy), shard), shard, shard.rows, False) for shard in shards]
+    result: Operands = {}
+    _product(builder, terms, _tokens(node), node.width, builder.tail(node, result), result)
+
+
+@lowers(AddProducts)
+def add_products(builder: Builder, node: AddProducts) -> None:
+    _, dy, x = node.inputs
+    for shard, total in _totals(builder, node.total):
+        terms = [Factors(_columns(builder.view(dy), shard), builder.view(x), _tokens(x), True)]
+        _product(builder, terms, shard.rows, x.width, ADDED, {"out": total})
+
+
+@lowers(AddColumns)
+def add_columns(builder: Builder, node: AddColumns) -> None:
+    width, size = node.dy.width, node.total.width
+    rows = math.isqrt(_tokens(node.dy))
+    partial = View(Scratch(4 * rows * width), width, width)
+    _sum(builder, builder.view(node.dy), _tokens(node.dy), rows, "y0", {"out": partial})
+    by_head = partial._replace(width=size, stride=size)
+    _sum(builder, by_head, rows * width // size, 1, ADDED, {"out": builder.view(node.total)})
+
+
+@lowers(AddRows)
+def add_rows(builder: Builder, node: AddRows) -> None:
+    _, dy, ids = node.inputs
+    tokens = _tokens(dy)
+    sorted_ids: Operands = {"ids": builder.view(ids).memory, "order": Scratch(4 * tokens)}
+    builder.launch("train/order", (ceil(tokens, THREADS), 1, 1), sorted_ids, {"count": tokens}, ("order",))
+    for shard, total in _totals(builder, node.total):
+        constants: dict[str, Hashable] = {
+            "count": tokens,
+            "width": dy.width,
+            "first": shard.first,
+            "rows": shard.rows,
+        }
+        operands = sorted_ids | {"dy": builder.view(dy), "out": total}
+        builder.launch("train/scatter", (ceil(dy.width, 4 * THREADS), tokens, 1), operands, constants)
+
+
+def _product(
+    builder: Builder, terms: list[Factors], rows: int, width: int, formula: str, result: Operands
+) -> None:
+    """The sum of the terms, [rows, width], goes through the formula to `out`."""
+    tile = ALONE if builder.tuning.team == 1 else STAGED
+    grid = ceil(width, 4 * tile.quads * tile.across), ceil(rows, tile.rows * tile.down)
+    most = BUSY_WORKGROUPS // math.prod(grid) if tile.depth else 1
+    splits = [max(min(most, term.depth // LEAST_DEPTH), 1) for term in terms]
+    partial = View(Scratch(4 * sum(splits) * rows * width), width, width) if sum(splits) > 1 else None
+    for index, term in enumerate(terms):
+        constants: dict[str, Hashable] = {
+            "tile": tile,
+            "sizes": (rows, width, term.depth),
+            "turned": term.turned,
+            "splits": splits[index],
+            "first_split": sum(splits[:index]),
+            "formula": "y0" if partial else formula,
+        }
+        operands: Operands = {"a": term.a, "weights" if isinstance(term.b, Shard) else "b": term.b}
+        if isinstance(term.b, Shard):
+            constants |= matrix_constants(builder, term.b)
+        operands |= {"out": partial} if partial else result
+        work = Work(4 * (rows + width) * term.depth, 2 * rows * width * term.depth)
+        builder.launch("train/product", (*grid, splits[index]), operands, constants, work=work)
+    if partial:
+        _sum(builder, partial, sum(splits) * rows, rows, formula, result)
+
+
+def _sum(builder: Builder, x: View, count: int, rows: int, formula: str, result: Operands) -> None:
+    """Row i of `out` is the sum of x's rows i, i + rows and so on, through the formula."""
+    constants: dict[str, Hashable] = {"sizes": (rows, x.width, count), "formula": formula}
+    grid = ceil(rows * ceil(x.width, 4), THREADS)
+    builder.launch(
+        "train/sum", (min(grid, 65535), 1, 1), {"x": x} | result, constants, work=Work(4 * count * x.width)
+    )
+
+
+def _totals(builder: Builder, total: Weight) -> Iterator[tuple[Shard, View]]:
+    for shard in Bank((total,)).shards(builder.tuning.binding_bytes):
+        yield shard, View(shard, total.width, shard.bank.row_bytes // 4)
+
+
+def _columns(dy: View, shard: Shard) -> View:
+    """Those that belong to the shard's rows."""
+    return dy._replace(offset=dy.offset + shard.first, width=shard.rows)
+
+
+def _tokens(x: Tensor) -> int:
+    return x.shape[0] * x.shape[1]

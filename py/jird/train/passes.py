@@ -1,0 +1,106 @@
+"""What training changes in a model's graph. The model's own file knows of none of it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from jird.graph import (
+    Attention,
+    Columns,
+    Constant,
+    Elementwise,
+    Linear,
+    RMSNorm,
+    Rope,
+    Slot,
+    Tensor,
+    in_order,
+)
+from jird.graph import backward as b
+from jird.graph.learning import CrossEntropy, Dropout
+from jird.graph.rewrite import substitute
+from jird.models import LanguageModel
+from jird.models.rewritten import Rewritten
+
+NARROWED = (
+    Linear,
+    RMSNorm,
+    Rope,
+    Attention,
+    b.InputGradient,
+    b.NormGradient,
+    b.AttentionGradient,
+    CrossEntropy,
+)
+
+
+class Live(Rewritten):
+    """A network over the weights that training keeps: the trained ones in f32, and each in a bank of its own.
+
+    So a weight, its gradient and its moments have one layout, whichever program reads them.
+    """
+
+    def __init__(self, network: LanguageModel, masters: Mapping[Tensor, Tensor]) -> None:
+        super().__init__(network)
+        self.masters = masters
+
+    def change(self, node: Tensor) -> Tensor:
+        if isinstance(node, Linear):
+            return Linear(b.After(node.x), node.weight, node.bias)
+        return self.masters.get(node, node)
+
+
+def residual_stream(x: Tensor) -> list[Tensor]:
+    """The values that lead to x by `x = x + branch(x)`, from the embedding on."""
+    place = {node: index for index, node in enumerate(in_order([x]))}
+    stream = [x]
+    while _is_sum(stream[-1]) and all(source.inputs for source in stream[-1].inputs):
+        stream.append(min(stream[-1].inputs, key=place.__getitem__))  # a branch comes after what it reads
+    return stream[::-1]
+
+
+def with_dropout(x: Tensor, feed: Slot, dropout: float, layer_drop: float) -> Tensor:
+    """Dropout on the embedding and on each branch. Layer drop takes a layer's branches from a sequence."""
+
+    def drop(x: Tensor, site: int, rate: float, whole: bool = False) -> Tensor:
+        return Dropout(x, feed, Constant(np.array([2 * site + whole])), rate, whole) if rate else x
+
+    stream = residual_stream(x)
+    x, layer = drop(stream[0], 0, dropout), 0
+    for site, (before, after) in enumerate(pairwise(stream), 1):
+        branch = next(source for source in after.inputs if source is not before)
+        layer += any(isinstance(node, Attention) for node in in_order([branch], until=[before]))
+        x = x + drop(drop(substitute(branch, before, x), site, dropout), layer, layer_drop, whole=True)
+    return x
+
+
+def narrow(outputs: Sequence[Tensor]) -> None:
+    """Mixed precision: marks activations and their gradients to be kept as f16. Arithmetic stays f32.
+
+    The residual stream, what is added to it and the logits keep f32, and so do their gradients' sums.
+    """
+    nodes = in_order(outputs)
+    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for node in reversed(nodes):
+        for index, source in enumerate(node.inputs):
+            if not isinstance(node, b.After | Columns):
+                readers[source].append(node)
+            elif index == 0:
+                readers[source] += readers[node]
+    for node in nodes:
+        wide = any(_is_sum(reader) or isinstance(reader, Dropout | CrossEntropy) for reader in readers[node])
+        if isinstance(node, Elementwise):  # within a formula, values never reach memory
+            kept = isinstance(node.inputs[0], Linear) or not all(
+                isinstance(x, Elementwise) for x in readers[node]
+            )
+            suits = kept and not _is_sum(node)
+        else:
+            suits = isinstance(node, NARROWED)
+        if suits and not wide and node.width % 4 == 0:
+            node.dtype = np.dtype(np.float16)
+
+
+def _is_sum(node: Tensor) -> bool:
+    return isinstance(node, Elementwise) and node.function == "add"

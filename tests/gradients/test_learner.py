@@ -1,0 +1,214 @@
+"""Whole training steps, against PyTorch's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gradients.twins import ARCHITECTURES, batches, run, started, torch_run, torch_score, twins
+from jird import graph as g
+from jird.compiler import NumPyBackend, Shard, lower
+from jird.errors import DeviceError, RequestError, UnsupportedError
+from jird.graph import learning
+from jird.train import learner as learners
+from jird.train import step
+from jird.train.learner import DivergedError, Learner
+from jird.train.recipe import Recipe
+
+RECIPE = Recipe(steps=20, batch=2, context=19, learning_rate=3e-3, warmup=3)
+SHORT = replace(RECIPE, steps=6)
+NOISY = replace(SHORT, dropout=0.1, layer_drop=0.2, accumulation=2, seed=5)
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def losses(metrics):
+    return np.array([each.loss for each in metrics])
+
+
+async def follows(architecture, recipe, backend, trained=None, within=1e-3):
+    learner, model = await started(architecture, recipe, backend, trained)
+    metrics = await run(learner, batches(recipe))
+    loss, accuracy, norm = torch_run(model, recipe, trained).T
+    assert [each.step for each in metrics] == list(range(1, recipe.steps + 1))
+    assert np.abs(losses(metrics) - loss).max() < within
+    assert [each.gradient_norm for each in metrics] == pytest.approx(norm, rel=within)
+    return learner, model, metrics, accuracy
+
+
+QUICK = {("nanogpt-v2", "gpu"), ("qwen3", "software")}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind"),
+    [
+        (each, kind) if kind == "numpy" or (each, kind) in QUICK else full(each, kind)
+        for each in ARCHITECTURES
+        for kind in ("numpy", "gpu", "software")
+    ],
+)
+async def test_twenty_steps_follow_pytorch(open_backend, architecture, kind):
+    learner, model, metrics, accuracy = await follows(architecture, RECIPE, open_backend(kind))
+    assert metrics[-1].loss < metrics[0].loss - 1
+    assert [each.accuracy for each in metrics] == pytest.approx(accuracy, abs=1e-5)
+    ids, targets = next(batches(replace(RECIPE, batch=5), seed=1))
+    for _ in range(2):  # an evaluation changes nothing
+        score = await learner.evaluate(ids, targets)
+        assert [score.loss, score.accuracy] == pytest.approx(
+            [x.item() for x in torch_score(model, ids, targets)], abs=1e-3
+        )
+        assert score.tokens == (targets >= 0).sum()
+
+
+@pytest.mark.parametrize("kind", ["numpy", "software", full("gpu")])
+async def test_accumulation_smoothing_chunks_and_recomputation(open_backend, kind, monkeypatch):
+    monkeypatch.setattr(step, "LOGITS_BYTES", 4 * 263 * 14)  # three chunks, of which the last runs over
+    recipe = replace(SHORT, accumulation=3, label_smoothing=0.1, recompute=True, clip=0)
+    await follows("qwen3", recipe, open_backend(kind))
+
+
+async def test_chosen_weights():
+    trained = [name for name, _ in twins("qwen2")[1].named_parameters() if ".1." in name]
+    learner, *_ = await follows("qwen2", SHORT, NumPyBackend(), trained)
+    assert len(learner.state) == 3 * len(trained) + 1
+
+
+@pytest.mark.parametrize("kind", ["numpy", "software", full("gpu")])
+async def test_mixed_precision_stays_close(open_backend, kind):
+    """f16 has 11 bits, so it is held to 2e-2, and must differ from f32 by more than rounding."""
+    _, _, metrics, _ = await follows(
+        "nanogpt-v2", replace(SHORT, precision="mixed"), open_backend(kind), within=2e-2
+    )
+    plain, _ = await started("nanogpt-v2", SHORT, NumPyBackend())
+    assert np.abs(losses(metrics) - losses(await run(plain, batches(SHORT)))).max() > 1e-5
+    assert {each.loss_scale for each in metrics} == {learners.FIRST_SCALE}
+
+
+@pytest.mark.parametrize("kind", ["numpy", "software"])
+async def test_the_loss_scale_falls_after_an_overflow_and_rises_again(open_backend, kind):
+    recipe = replace(RECIPE, steps=12, precision="mixed")
+    learner, model = await started("nanogpt-v2", recipe, open_backend(kind))
+    learner.write("optimiser", np.array(learning.State(scale=2.0**23)))
+    first, *rest = batches(recipe)
+    (skipped,) = await run(learner, [first])
+    assert skipped.skipped and skipped.gradient_norm == 0 and np.isfinite(skipped.loss)
+    for name, parameter in model.named_parameters():
+        assert np.array_equal(await learner.read(name), parameter.detach().numpy())
+    metrics = await run(learner, rest)
+    assert metrics[0].loss_scale == 2.0**22 and not metrics[-1].skipped
+
+    learner.write("optimiser", np.array(learning.State(scale=64, streak=learning.PATIENCE - 1)))
+    assert [each.loss_scale for each in await run(learner, rest[:2])] == [64, 128]
+
+
+@pytest.mark.parametrize("kind", ["numpy", "software"])
+async def test_a_loss_that_is_not_finite_stops_the_updates(open_backend, kind):
+    learner, _ = await started("qwen3", RECIPE, open_backend(kind))
+    first, *rest = batches(RECIPE)
+    await run(learner, [first])
+    name = "model.layers.0.mlp.up_proj.weight"
+    good = await learner.read(name)
+    learner.write("model.norm.weight", np.full(50, np.inf))
+    await learner.step(*rest[0])
+    learner.write("model.norm.weight", np.ones(50))
+    with pytest.raises(DivergedError, match=r"at step 2: .* below 0.003"):
+        await run(learner, rest[1:3])
+    assert np.array_equal(await learner.read(name), good)
+
+
+@pytest.mark.parametrize("kind", ["numpy", full("software"), full("gpu")])
+async def test_a_seed_repeats_a_run_and_a_resumed_one_is_the_same(open_backend, kind):
+    whole, _ = await started("llama", NOISY, open_backend(kind))
+    wanted = await run(whole, batches(NOISY))
+    first, _ = await started("llama", NOISY, open_backend(kind))
+    found = await run(first, list(batches(NOISY))[:3])
+    second = Learner(twins("llama")[0], NOISY)
+    await second.start(open_backend(kind))
+    for name in first.state:
+        second.write(name, await first.read(name))
+    assert found + await run(second, list(batches(NOISY))[3:]) == wanted
+    for name in whole.state:
+        assert np.array_equal(await whole.read(name), await second.read(name))
+
+
+async def test_dropout_follows_the_seed_and_survives_recomputation():
+    async def train(**changes):
+        learner, _ = await started("nanogpt-v1", replace(NOISY, **changes), NumPyBackend())
+        return losses(await run(learner, batches(NOISY)))
+
+    usual = await train()
+    assert await train(recompute=True) == pytest.approx(usual, abs=1e-5)
+    for changes in {"seed": 6}, {"dropout": 0}, {"layer_drop": 0}:
+        assert np.abs(await train(**changes) - usual).max() > 0.01
+
+
+async def test_metrics_outlast_the_log(monkeypatch):
+    for module in step, learners:
+        monkeypatch.setattr(module, "LOG_STEPS", 4)
+    await follows("nanogpt-v2", replace(RECIPE, steps=10), NumPyBackend())
+
+
+async def test_the_estimate_is_what_gets_allocated(open_backend, gpu):
+    backend, before = open_backend("software"), gpu.allocated
+    learner = Learner(twins("qwen3")[0], RECIPE)
+    estimate = learner.nbytes(backend)
+    assert gpu.allocated == before
+    await learner.start(backend)
+    assert gpu.allocated - before == pytest.approx(estimate, rel=0.01)
+
+
+def test_recomputation_and_mixed_precision_save_memory(open_backend):
+    network, _ = twins("llama", num_hidden_layers=8, intermediate_size=200)
+
+    def activations(**changes):
+        learner = Learner(network, replace(RECIPE, batch=16, context=128, **changes))
+        memories = {m for each in lower(learner.outputs, open_backend("gpu").tuning) for m in each.memories}
+        return sum(memory.nbytes for memory in memories if not isinstance(memory, Shard))
+
+    assert activations(recompute=True) < 0.4 * activations()
+    assert activations(precision="mixed") < 0.75 * activations()
+
+
+def test_a_large_vocabulary_fits_the_default_binding(open_backend):
+    network, _ = twins("llama", vocab_size=151_936, hidden_size=12, num_attention_heads=2)
+    backend = open_backend("gpu")
+    assert Learner(network, replace(RECIPE, batch=8, context=256)).nbytes(backend) < 0.3 * 2048 * 151_936 * 4
+    backend.tuning = replace(backend.tuning, binding_bytes=32 << 20)
+    with pytest.raises(DeviceError, match="smaller batch"):
+        Learner(network, replace(RECIPE, batch=8, context=256)).nbytes(backend)
+
+
+def test_the_learning_rate_warms_up_and_follows_a_cosine():
+    recipe = Recipe(steps=100, batch=1, context=1, learning_rate=2.0)
+    assert [recipe.rate(step) for step in (1, 5, 6, 53, 100)] == pytest.approx([0.4, 2, 2, 1.1, 0.2])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"steps": 0},
+        {"batch": 1.5},
+        {"dropout": 1},
+        {"learning_rate": float("nan")},
+        {"precision": "f16"},
+        {"seed": True},
+    ],
+    ids=str,
+)
+def test_a_wrong_setting_is_named(wrong):
+    with pytest.raises(RequestError, match=f"^{next(iter(wrong))} must be"):
+        replace(RECIPE, **wrong)
+
+
+async def test_refusals():
+    network, _ = twins("llama")
+    with pytest.raises(RequestError, match="no weight nothing"):
+        Learner(network, RECIPE, ["nothing"])
+    learner, _ = await started("nanogpt-v2", RECIPE, NumPyBackend())
+    with pytest.raises(RequestError, match="vocabulary of 263"):
+        await learner.step(np.zeros((2, 19), int), np.full((2, 19), 263))
+    network.layers[0].mlp.activation = g.sin
+    with pytest.raises(UnsupportedError, match="no gradient for sin"):
+        Learner(network, RECIPE)

@@ -1,0 +1,133 @@
+"""A tiny model of each architecture, in Jird and in PyTorch, with the same weights."""
+
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from checkpoints import save_tiny
+from jird import graph as g
+from jird.models import find_family
+from jird.train import scratch
+from jird.train.learner import Learner
+from jird.weights import Config, Stored, Weights
+
+ARCHITECTURES = ["nanogpt-v1", "nanogpt-v2", "llama", "qwen2", "qwen3"]
+VOCABULARY = 263
+
+
+class NanoGPT(torch.nn.Module):
+    """The classroom models, as their archives define them."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.v2, self.heads = config["model_type"] == "nanogpt_v2", config["num_attention_heads"]
+        self.layers = config["num_hidden_layers"]
+        torch.manual_seed(0)
+        self.named = {
+            name: torch.nn.Parameter(torch.randn(each.shape) * 0.15 + (len(each.shape) == 1))
+            for name, each in scratch.tensors(config).items()
+        }
+
+    def named_parameters(self, *arguments, **options):
+        return self.named.items()
+
+    def norm(self, x, name=None):
+        return F.rms_norm(x, x.shape[-1:], None if self.v2 else self.named[f"model.{name}.weight"], 1e-8)
+
+    def rotate(self, x):
+        tokens, size = x.shape[-2:]
+        angles = torch.arange(tokens)[:, None] * 10000 ** (-torch.arange(0, size, 2) / size)
+        pairs = torch.complex(*x.chunk(2, -1))  # Jird keeps a head's even dimensions first, and then the odd
+        x = torch.view_as_real(pairs * torch.exp(1j * angles)).flatten(-2)
+        return self.norm(x) if self.v2 else x
+
+    def block(self, x, layer):
+        def project(x, name):
+            return F.linear(x, self.named[f"model.{layer}.{name}_proj.weight"])
+
+        h = self.norm(x, f"{layer}.input_layernorm")
+        q, k, v = (
+            project(h, f"self_attn.{n}").unflatten(-1, (self.heads, -1)).transpose(1, 2) for n in "qkv"
+        )
+        mixed = F.scaled_dot_product_attention(self.rotate(q), self.rotate(k), v, is_causal=True)
+        x = x + project(mixed.transpose(1, 2).flatten(2), "self_attn.o")
+        u = project(self.norm(x, f"{layer}.post_attention_layernorm"), "mlp.up")
+        return x + project(u.relu() ** 2 if self.v2 else F.gelu(u, approximate="tanh"), "mlp.down")
+
+    def forward(self, ids):
+        table = self.named["model.embed_tokens.weight"]
+        x = table[ids]
+        for layer in range(self.layers):
+            x = self.block(x, f"layers.{layer}")
+        return SimpleNamespace(logits=F.linear(self.norm(x, "norm"), table))
+
+
+def twins(architecture, format=g.F32, **settings):
+    """(Jird's network, PyTorch's)."""
+    if architecture.startswith("nanogpt"):
+        config = scratch.config(architecture, layers=2, width=36, heads=3, context=64, vocabulary=VOCABULARY)
+        model = NanoGPT(config)
+    else:
+        with TemporaryDirectory() as folder:
+            model = save_tiny(folder, architecture, **settings)
+        config = model.config.to_dict()
+    tensors = {name: Stored("", "F32", tuple(each.shape), 0, 0) for name, each in model.named_parameters()}
+    return find_family(Config(config))(Config(config), Weights(tensors, format)), model
+
+
+async def started(architecture, recipe, backend, trained=None):
+    """A learner that has its weights, and PyTorch's model."""
+    network, model = twins(architecture)
+    learner = Learner(network, recipe, trained)
+    await learner.start(backend)
+    for name, parameter in model.named_parameters():
+        learner.write(name, parameter.detach().numpy())
+    return learner, model
+
+
+def batches(recipe, seed=0):
+    """Text with something to learn, and about a third of its targets masked."""
+    random = np.random.default_rng(seed)
+    for _ in range(recipe.steps):
+        tokens = random.integers(0, 3, (recipe.batch * recipe.accumulation, recipe.context + 1)).cumsum(
+            axis=1
+        )
+        tokens = tokens * 37 % VOCABULARY
+        yield tokens[:, :-1], np.where(random.random(tokens[:, 1:].shape) < 0.3, -1, tokens[:, 1:])
+
+
+async def run(learner, batches):
+    for batch in batches:
+        await learner.step(*batch)
+    return await learner.metrics()
+
+
+def torch_score(model, ids, targets, smoothing=0.0):
+    logits, targets = model(torch.tensor(ids)).logits.flatten(0, 1), torch.tensor(targets).flatten()
+    loss = F.cross_entropy(logits, targets, ignore_index=-1, label_smoothing=smoothing)
+    return loss, (logits.argmax(-1) == targets)[targets >= 0].float().mean()
+
+
+def torch_run(model, recipe, trained=None):
+    """(loss, accuracy, gradient norm) of each step."""
+    chosen = [each for name, each in model.named_parameters() if trained is None or name in trained]
+    groups = [
+        {"params": [each for each in chosen if each.dim() == axes], "weight_decay": decay}
+        for axes, decay in ((1, 0), (2, recipe.weight_decay))
+    ]
+    optimiser = torch.optim.AdamW(groups, betas=(recipe.beta1, recipe.beta2), eps=recipe.epsilon)
+    log = []
+    for step, batch in enumerate(batches(recipe), 1):
+        loss, accuracy = torch_score(model, *batch, recipe.label_smoothing)
+        optimiser.zero_grad()
+        loss.backward()
+        log.append(
+            (loss.item(), accuracy.item(), torch.nn.utils.clip_grad_norm_(chosen, recipe.clip or 1e30).item())
+        )
+        for group in optimiser.param_groups:
+            group["lr"] = recipe.rate(step)
+        optimiser.step()
+    return np.array(log)

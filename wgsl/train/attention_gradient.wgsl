@@ -1,0 +1,85 @@
+// The gradients of causal attention. One pass owns queries and gives dq; the other owns `keys`, and gives dk and dv.
+//
+// For each tile, a thread works out its scores' shares p and gradients ds, and leaves them in workgroup memory.
+// Then it mixes all of the tile's tokens into every 8th quad of its four own tokens' results.
+
+#extends "train/scores.wgsl"
+#block main
+#set own_x, other_x, own_y, other_y = ("k", "q", "v", "dy") if keys else ("q", "k", "dy", "v")
+{{ dots(own_x, other_x) }}
+{{ dots(own_y, other_y) }}
+
+// Each result: its name, the weights and the rows that it mixes, and the head of `out` at which it starts.
+#set results = (("dk", "ds", "q", heads), ("dv", "p", "dy", heads + kv_heads)) if keys else (("dq", "ds", "k", 0),)
+#set owned = (size + 31) // 32
+#for _, weights, _, _ in results
+var<workgroup> all_{{ weights }}: array<vec4f, 32 * 9>;  // [other token][row of threads], padded for the banks
+#endfor
+
+@compute @workgroup_size(8, 8)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) place: vec3u) {
+    let head = group.x;
+    let first = {{ "group.y" if keys else "(%du - group.y)" % ((tokens - 1) // 32) }} * 32u;  // the longest walks start first
+    let own = first + place.y * 4u + vec4u(0u, 1u, 2u, 3u);
+    let rows = rows_of(group.z, own);
+#for name, _, _, _ in results
+    #for i in range(owned)
+    var {{ name }}{{ i }} = mat4x4f();  // a column for each own token
+    #endfor
+#endfor
+
+#if keys
+    for (var walked = 0u; walked < (TOKENS + 31u - first) / 32u * GROUP; walked++) {
+        let tile = first + walked / GROUP * 32u;
+        let other_head = head * GROUP + walked % GROUP;
+#else
+    let other_head = head / GROUP;
+    let total = transpose(mat4x2f({% for t in range(4) %}totals[rows[{{ t }}] * HEADS + head], {% endfor %}));
+    for (var tile = 0u; tile <= first; tile += 32u) {
+#endif
+        let others = tile + place.x + vec4u(0u, 8u, 16u, 24u);
+        let other_rows = rows_of(group.z, others);
+        let scores = dots_{{ own_x }}_{{ other_x }}(rows, head, other_rows, other_head) * {{ scale }};
+        let dp = dots_{{ own_y }}_{{ other_y }}(rows, head, other_rows, other_head);
+        workgroupBarrier();
+    #for j in range(4)
+        {
+            let other = vec4u(others[{{ j }}]);
+        #if keys
+            let total = totals[other_rows[{{ j }}] * HEADS + other_head];
+            let seen = (own <= other) & (other < vec4u(TOKENS));
+        #else
+            let seen = other <= own;
+        #endif
+            let p = select(vec4f(), relative(scores[{{ j }}], vec4f(total[0])), seen);
+            let ds = p * (dp[{{ j }}] - total[1]) * {{ scale }};
+        #for _, weights, _, _ in results
+            all_{{ weights }}[(place.x + {{ 8 * j }}u) * 9u + place.y] = {{ weights }};
+        #endfor
+        }
+    #endfor
+        workgroupBarrier();
+        for (var four = 0u; four < 32u; four += 4u) {
+            let mixed_rows = rows_of(group.z, tile + four + vec4u(0u, 1u, 2u, 3u));
+        #for j in range(4)
+            #for name, weights, source, _ in results
+            let {{ weights }}{{ j }} = all_{{ weights }}[(four + {{ j }}u) * 9u + place.y];
+                #for i in range(owned)
+            {{ name }}{{ i }} = mix_in({{ name }}{{ i }}, {{ source }}_quad(mixed_rows[{{ j }}], other_head, place.x + {{ 8 * i }}u), {{ weights }}{{ j }});
+                #endfor
+            #endfor
+        #endfor
+        }
+    }
+
+#for i in range(owned)
+    #for t in range(4)
+    if own[{{ t }}] < TOKENS && place.x + {{ 8 * i }}u < QUADS {
+        #for name, _, _, start in results
+        set_out_quad(rows[{{ t }}], {{ start }}u + head, place.x + {{ 8 * i }}u, {{ name }}{{ i }}[{{ t }}]);
+        #endfor
+    }
+    #endfor
+#endfor
+}
+#endblock

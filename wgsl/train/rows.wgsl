@@ -1,0 +1,14 @@
+// Cuts a chunk of tokens out of a batch, or puts one back. A thread takes a quad.
+
+#include "parts/bindings.wgsl"
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+    if id.x * 4u >= {{ width }}u { return; }
+    let at = u32(first_at(0u, 0u)) + id.y;
+#if cutting
+    set_out_quad(id.y, 0u, id.x, x_quad(min(at, {{ count - 1 }}u), 0u, id.x));
+#else
+    if at < {{ count }}u { set_out_quad(at, 0u, id.x, x_quad(id.y, 0u, id.x)); }
+#endif
+}

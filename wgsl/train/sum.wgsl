@@ -1,0 +1,19 @@
+// Row i of the result is the sum of x's rows i, i + ROWS and so on, always in that order. A thread takes a quad.
+
+#include "parts/bindings.wgsl"
+#include "parts/tail.wgsl"
+
+#set rows, width, count = sizes
+const ROWS = {{ rows }}u;
+const QUADS = {{ (width + 3) // 4 }}u;
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) groups: vec3u) {
+    for (var i = id.x; i < ROWS * QUADS; i += groups.x * 64u) {
+        let at = i / QUADS;
+        let quad = i % QUADS;
+        var sums = vec4f();
+        for (var row = at; row < {{ count }}u; row += ROWS) { sums += x_quad(row, 0u, quad); }
+        set_out_quad(at, 0u, quad, tail_quad(at, quad * 4u, sums));
+    }
+}
