@@ -1,7 +1,7 @@
 """A loaded model, as its user sees it."""
 
 import operator
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from numpy.typing import ArrayLike
 
 from jird import host
+from jird.audio.results import Audio, Segment, Transcript
 from jird.errors import ContextError, RequestError
 from jird.graph import Array
 from jird.tasks.adapters import Adapters
@@ -16,11 +17,15 @@ from jird.tasks.decoder import Decoder
 from jird.tasks.embedding import Embedded, Embedder
 from jird.tasks.inspector import Inspection, Inspector, Prediction
 from jird.tasks.language import Language
+from jird.tasks.listener import Listener
 from jird.tasks.options import Options, Request, resolve
 from jird.tasks.prompt import Prompt
 from jird.tasks.resident import Resident
 from jird.tasks.results import Done, Event, ModelInfo, Reply, TextDelta
 from jird.tasks.sight import Sight
+from jird.tasks.speak import SpeechOptions, joined, stream_speech
+from jird.tasks.transcribe import transcribe
+from jird.tasks.voice import Voice
 from jird.tasks.writer import Writer
 
 if TYPE_CHECKING:
@@ -114,6 +119,25 @@ class Model:
     ) -> Array:
         """float32 [texts, width]."""
         return (await self._embed(texts, prompt_name, prompt, dimensions)).vectors
+
+    async def transcribe(
+        self,
+        audio: object,
+        *,
+        sample_rate: int = 16000,
+        language: str | None = None,
+        on_segment: Callable[[Segment], object] | None = None,
+    ) -> Transcript:
+        """What is said in a file, given by its path or its bytes, or in floats at `sample_rate`."""
+        listener = self._as(Listener, "transcribe", "Whisper or Moonshine")
+        return await transcribe(listener, self.tokenizer, audio, sample_rate, language, on_segment)
+
+    async def speak(self, text: str, **options: Unpack[SpeechOptions]) -> Audio:
+        return await joined(self.stream_speech(text, **options))
+
+    def stream_speech(self, text: str, **options: Unpack[SpeechOptions]) -> AsyncGenerator[Audio, None]:
+        """`speak`, in chunks as they are made. They join without a seam."""
+        return stream_speech(self._as(Voice, "speak", "Kani-TTS-2"), self.tokenizer, text, options)
 
     async def attach(self, adapter: object, name: str | None = None) -> None:
         """Makes an adapter the active one: that at a source, or one of `adapters`."""
