@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from transformers import WhisperFeatureExtractor
 
 import jird
-from clips import CLIPS, read
 from jird.audio.mel import log_mel
 from jird.audio.pauses import RATE, cut_at_pauses, speech_span
 from jird.audio.resample import Resampler
 from jird.audio.results import Audio
 from jird.audio.sources import listen
 from jird.text.sentences import LONGEST, sentences
+from speech_files import CLIPS, read
 
 RANDOM = np.random.default_rng(0)
 

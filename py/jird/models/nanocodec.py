@@ -1,5 +1,6 @@
 """NanoCodec's decoder: four codes a frame, to sound. It is a causal HiFi-GAN, so it can go chunk by chunk."""
 
+import math
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 
@@ -8,6 +9,7 @@ import numpy as np
 from jird import graph
 from jird.errors import CheckpointError
 from jird.graph import F32, Array, Cursor, Slot, Tensor
+from jird.graph.ops import cursor_of
 from jird.graph.temporal import HalfSnake, Unfold, Upsample, WeightNorm
 from jird.weights import Weights
 
@@ -36,14 +38,6 @@ class Parts:
     def __truediv__(self, name: str | int) -> "Parts":
         return replace(self, weights=self.weights / name)
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        stored = self.weights.stored.get(name := self.weights.prefix + name)
-        if stored is None or len(stored.shape) != 3 or min(stored.shape) < 1:
-            raise CheckpointError(
-                f"The codec has no convolution {name}. Give NanoCodec, in PyTorch's layout."
-            )
-        return stored.shape
-
     def normed(self, rows: int, inputs: int, kernel: int) -> tuple[graph.Weight, Slot]:
         matrix = self.weights.matrix(DIRECTION, rows, inputs * kernel, shape=(rows, inputs, kernel))
         scales = Slot((rows,), np.float32)
@@ -55,7 +49,7 @@ def windows(x: Tensor, kernel: int, dilation: int = 1) -> Tensor:
     """They end at each token, and reach back into earlier chunks."""
     reach = (kernel - 1) * dilation
     history = Slot((1, reach, x.width), np.float32)
-    return Unfold(x, kernel, graph.ops.cursor_of(x), dilation=dilation, padding=reach, history=history)
+    return Unfold(x, kernel, cursor_of(x), dilation=dilation, padding=reach, history=history)
 
 
 def convolve(parts: Parts, x: Tensor, outputs: int, kernel: int, dilation: int = 1) -> Tensor:
@@ -87,16 +81,19 @@ def branch(parts: Parts, x: Tensor, kernel: int) -> Tensor:
 class NanoCodec:
     """There is one step, so it is traced as it is built. Its sizes come from the tensors."""
 
+    longest_context = CHUNK
+
     def __init__(self, weights: Weights) -> None:
         parts = Parts(weights / "audio_decoder")
         self.frame = 1  # samples
         self.cursors = {self.frame: Cursor()}  # by their tokens in a frame
         self.input = Slot((1, CHUNK, CODEBOOKS * len(LEVELS)), np.float32, self.cursors[1])
 
-        x = convolve(parts / "pre_conv", self.input, parts.shape(f"pre_conv.conv.{DIRECTION}")[0], 7)
+        width = math.prod(parts.weights.shape("pre_conv.conv.bias"))
+        x = convolve(parts / "pre_conv", self.input, max(width, 1), 7)
         for stage in takewhile(lambda i: f"up_sample_conv_layers.{i}.conv.bias" in parts.weights, count()):
             up = parts / "up_sample_conv_layers" / stage / "conv"
-            rate = up.shape(DIRECTION)[2] // 2
+            rate = math.prod(up.weights.shape(DIRECTION)) // (2 * x.width)
             self.frame *= rate
             if rate < 2 or self.frame > LONGEST_FRAME or x.width % 2 or x.width < 4:
                 raise CheckpointError(f"Stage {stage} of the codec has sizes that NanoCodec cannot have.")

@@ -12,9 +12,12 @@ import numpy as np
 
 from jird.compiler import Dispatch, GpuBackend, lower, measure
 from jird.errors import RequestError
+from jird.tasks.bench_speech import speech, transcription
+from jird.tasks.listener import Listener
 from jird.tasks.loading import load
 from jird.tasks.model import Model
 from jird.tasks.options import Options
+from jird.tasks.voice import Voice
 from jird.text import ChatTemplate
 
 TEXT = (
@@ -35,6 +38,10 @@ async def bench(source: str | os.PathLike[str], profile: bool = False, **options
             "dtype": model.info.dtype,
             "device": model.info.device_name,
         }
+        if isinstance(resident := model._resident, Listener):
+            return report | await transcription(model, resident, 2 * PATIENCE)
+        if isinstance(resident, Voice):
+            return report | await speech(model, resident, 2 * PATIENCE)
         if model.info.context < 64:
             raise RequestError(f"The benchmark needs a context of 64 tokens, not {model.info.context}.")
         report |= await _Timer(model).figures()
@@ -55,7 +62,7 @@ class _Timer:
 
     async def seconds(self, prompt: int, tokens: int, cached: bool, **options: Unpack[Options]) -> float:
         if not cached:
-            self.model._decoder.tokens.clear()
+            self.model._decoder.forget()
         messages = [{"role": "user", "content": self.model.tokenizer.decode(self.ids[:prompt])}]
         options = GREEDY | options | {"max_tokens": tokens, "stop": []}
         start = time.perf_counter()

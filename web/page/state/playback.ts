@@ -1,11 +1,13 @@
 // Saying a reply: with the speech model if one is chosen, or else with a voice that the device has.
 
-import { marked } from "marked";
+import { Marked } from "marked";
 import type { Model } from "../../jird.js";
 import { speakerSource, withSpeaker } from "./speech-models.ts";
 
 const LEAD = 0.1; // seconds before a chunk starts, if none is playing
 const AHEAD = 30; // seconds; what is made beyond that waits as bare samples
+// HTML in a reply is shown as the text that it is, and so it is said.
+const marked = new Marked({ tokenizer: { html: () => undefined, tag: () => undefined } });
 
 export function say(markdown: string, context: AudioContext, signal: AbortSignal): Promise<void> {
   const text = prose(markdown);
@@ -17,8 +19,8 @@ export function say(markdown: string, context: AudioContext, signal: AbortSignal
 
 /** The words, without marks and blocks of code. A parsed document runs and fetches nothing. */
 function prose(markdown: string): string {
-  const { body } = new DOMParser().parseFromString(marked(markdown, { async: false }), "text/html");
-  for (const code of body.querySelectorAll("pre, script, style")) code.remove();
+  const { body } = new DOMParser().parseFromString(marked.parse(markdown, { async: false }), "text/html");
+  for (const code of body.querySelectorAll("pre")) code.remove();
   for (const block of body.querySelectorAll("p, li, tr, h1, h2, h3, h4, h5, h6")) block.append("\n\n");
   return body.textContent.trim();
 }

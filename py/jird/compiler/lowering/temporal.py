@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 
 from jird.compiler.banks import Bank
-from jird.compiler.kernel import Scratch, dispatch
+from jird.compiler.kernel import Scratch
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
-from jird.compiler.lowering.matrices import _matrix
+from jird.compiler.lowering.matrices import matrix_constants
 from jird.graph import Tensor
 from jird.graph.temporal import GroupNorm, HalfSnake, Scheduled, Unfold, Upsample, WeightNorm
 
@@ -36,7 +36,7 @@ def upsample(builder: Builder, node: Upsample) -> None:
     operands: Operands = {"pairs": builder.view(node.pairs), "bias": builder.view(node.bias)}
     operands |= {"weights": weights, "out": builder.view(node)._replace(scalar=True)}
     grid = ceil(node.width, THREADS), node.shape[1]
-    builder.emit("upsample", node, grid, operands, _matrix(builder, weights))
+    builder.emit("upsample", node, grid, operands, matrix_constants(builder, weights))
 
 
 @lowers(GroupNorm)
@@ -70,10 +70,8 @@ def weight_norm(builder: Builder, node: WeightNorm) -> None:
         "out": builder.view(node)._replace(scalar=True),
     }
     for shard in Bank((node.matrix,)).shards(builder.tuning.binding_bytes):
-        grid, constants = (ceil(shard.rows, THREADS), 1, 1), _matrix(builder, shard)
-        builder.dispatches.append(
-            dispatch("weight_norm", grid, operands | {"weights": shard}, ["out"], tokens=1, **constants)
-        )
+        grid = ceil(shard.rows, THREADS), 1, 1
+        builder.launch("weight_norm", grid, operands | {"weights": shard}, matrix_constants(builder, shard))
 
 
 @lowers(Scheduled)

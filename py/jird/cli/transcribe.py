@@ -1,0 +1,41 @@
+"""Write down what is said in an audio file."""
+
+import asyncio
+import json
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from dataclasses import asdict
+
+import jird
+from jird.cli import loading
+from jird.cli.terminal import say
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    loading.add_arguments(parser)
+    parser.add_argument("audio", metavar="FILE", help="WAV, FLAC, MP3 or Ogg, at any rate")
+    parser.add_argument("--language", metavar="CODE", help="such as en; it is detected otherwise")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--times", action="store_true", help="start each line with its segment's seconds")
+    output.add_argument("--json", action="store_true", help="print the whole result as JSON")
+
+
+def run(arguments: Namespace) -> None:
+    transcript = asyncio.run(_transcribe(arguments))
+    if arguments.json:
+        print(json.dumps(asdict(transcript), indent=2, ensure_ascii=False))
+    elif transcript.no_speech:
+        say("No speech was heard.")
+
+
+async def _transcribe(arguments: Namespace) -> jird.Transcript:
+    def show(segment: jird.Segment) -> None:
+        times = f"[{segment.start:.1f} - {segment.end:.1f}] " if arguments.times else ""
+        print(times + segment.text, flush=True)
+
+    with loading.options(arguments) as options:
+        model = await jird.load(arguments.model, **options)
+    with closing(model):
+        return await model.transcribe(
+            arguments.audio, language=arguments.language, on_segment=None if arguments.json else show
+        )

@@ -1,0 +1,96 @@
+"""Moonshine, which hears the samples themselves, and only as many as there are."""
+
+import numpy as np
+
+from jird.audio.pauses import RATE
+from jird.graph import Array, Cursor, Slot, Tensor, gelu, tanh
+from jird.graph.temporal import GroupNorm
+from jird.layers import MLP, Attention, Heads, LayerNorm, Linear, Rotary, Step, activation
+from jird.layers.basic import Activation, split
+from jird.layers.listening import Convolution, CrossAttention, Residual
+from jird.models.base import Layer, depth
+from jird.models.listener import SpeechModel, even_heads
+from jird.weights import Config, Weights
+
+
+class PairedHeads(Heads):
+    """RoPE turns each dimension with its neighbour."""
+
+    def turn(self, x: Tensor, step: Step) -> Tensor:
+        assert self.rotary
+        return step.rotate(x, self.rotary, self.size, adjacent=True)
+
+
+class Moonshine(SpeechModel):
+    longest_clip = 30 * RATE
+    tokens_a_second = 13
+
+    def __init__(self, config: Config, weights: Weights) -> None:
+        self.vocabulary, self.width = config.count("vocab_size"), (width := config.count("hidden_size"))
+        self.longest_context = config.count("max_position_embeddings", 512)
+        inner, bias = config.count("intermediate_size"), config.flag("attention_bias")
+        encoder, decoder = weights / "model" / "encoder", weights / "model" / "decoder"
+
+        def norm(weights: Weights) -> LayerNorm:
+            return LayerNorm(weights, width, 1e-5, bias=False)
+
+        def heads_of(side: str) -> Heads:
+            even = even_heads(config, f"{side}_num_attention_heads", width)
+            config.choice(f"{side}_num_key_value_heads", even.keys)
+            rotary = Rotary.from_config(config, even.size, share=0.9)
+            return PairedHeads(width, even.queries, even.keys, even.size, rotary, causal=side == "decoder")
+
+        def attention(weights: Weights, heads: Heads) -> Attention:
+            return Attention(weights, heads, qkv_bias=bias, o_bias=False)
+
+        def mlp(weights: Weights, rows: int, act: Activation) -> Layer:
+            mlp = MLP(
+                Linear(weights / "fc1", width, rows, True), act, Linear(weights / "fc2", inner, width, True)
+            )
+            return lambda x, step: mlp(x)
+
+        self.input = Slot((1, self.longest_clip, 1), np.float32, Cursor())
+        self.conv1 = Convolution(encoder / "conv1", (width, 1, 127), stride=64, bias=False)
+        self.conv2 = Convolution(encoder / "conv2", (2 * width, width, 7), stride=3)
+        self.conv3 = Convolution(encoder / "conv3", (width, 2 * width, 3), stride=2)
+        self.convolutions = self.conv1, self.conv2, self.conv3
+        self.gain, self.bias = (encoder.vector(f"groupnorm.{name}", width) for name in ("weight", "bias"))
+        frames = self.conv3.length(self.conv2.length(self.conv1.length(self.longest_clip)))
+
+        heads, act = heads_of("encoder"), activation(config, "encoder_hidden_act", "gelu")
+        self.encoder_layers = [
+            Residual(norm(layer / name), part)
+            for layer in (encoder / "layers" / i for i in depth(config, "encoder_num_hidden_layers"))
+            for name, part in {
+                "input_layernorm": attention(layer / "self_attn", heads),
+                "post_attention_layernorm": mlp(layer / "mlp", inner, act),
+            }.items()
+        ]
+        self.encoder_norm = norm(encoder / "layer_norm")
+
+        heads, opening = heads_of("decoder"), activation(config, "decoder_hidden_act", "silu")
+
+        def gated(both: Tensor) -> Tensor:
+            value, gate = split(both, 2)
+            return opening(gate) * value
+
+        self.layers = [
+            Residual(norm(layer / name), part)
+            for layer in (decoder / "layers" / i for i in depth(config, "decoder_num_hidden_layers"))
+            for name, part in {
+                "input_layernorm": attention(layer / "self_attn", heads),
+                "post_attention_layernorm": CrossAttention(
+                    attention(layer / "encoder_attn", heads), frames, self.conv3.cursor
+                ),
+                "final_layernorm": mlp(layer / "mlp", 2 * inner, gated),
+            }.items()
+        ]
+        self.norm = norm(decoder / "norm")
+        self.take_embedding(config, weights)
+
+    def features(self, samples: Array) -> Array:
+        return samples[:, None]
+
+    def front(self) -> Tensor:
+        x = GroupNorm(tanh(self.conv1(self.input)), self.gain, self.bias, 1e-5)
+        return gelu(self.conv3(gelu(self.conv2(x))))

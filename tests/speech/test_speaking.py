@@ -1,0 +1,176 @@
+"""Kani and NanoCodec, against their makers' packages."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+from safetensors.numpy import load_file, save_file
+
+import jird
+from jird.graph import Sampling
+from speech_files import tiny_kani
+
+FULL = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return dict(np.load(tiny_kani() / "expected.npz"))
+
+
+@pytest.fixture(scope="module")
+def greedy():
+    """The request that the makers' code answered."""
+    return json.loads((tiny_kani() / "request.json").read_text()) | {"temperature": 0}
+
+
+def load(codec="short", device="cpu", **options):
+    return jird.load(tiny_kani() / "kani", "f32", device=device, codec=tiny_kani() / codec, **options)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with closing(asyncio.run(load())) as model:
+        yield model
+
+
+@pytest.mark.parametrize("voice", ["plain", "cloned"])
+async def test_the_language_model_gives_its_makers_logits(model, expected, greedy, voice):
+    resident, tokens = model._resident, expected[f"{voice}_tokens"].tolist()
+    row = resident.row_of(expected["speaker"]) if voice == "cloned" else None
+    prompt = resident.prompt(model.tokenizer.encode(f"en_us: {greedy['text']}", add_special_tokens=True), row)
+    codes = tokens[-greedy["max_tokens"] :]
+    assert [token for token in prompt.ids if token != 64407] + codes == tokens
+    logits = await resident.logits(replace(prompt, ids=[*prompt.ids, *codes[:-1]]))
+    np.testing.assert_allclose(logits[-1], expected[f"{voice}_logits"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("codec", "device"),
+    [
+        ("codec", "cpu"),
+        ("short", "gpu"),
+        pytest.param("codec", "gpu", marks=FULL),
+        pytest.param("short", "gpu_kernels", marks=FULL),
+    ],
+    indirect=["device"],
+)
+async def test_chunks_join_into_the_makers_sound(expected, greedy, codec, device):
+    """They decode a sentence in one piece."""
+    with closing(await load(codec, device, context=200)) as model:
+        chunks = [chunk.samples async for chunk in model.stream_speech(**greedy)]
+        cloned = await model.speak(**greedy, speaker=expected["speaker"] * 3)
+    assert [len(chunk) * 19 // len(cloned.samples) for chunk in chunks] == [8, 8, 3]
+    np.testing.assert_allclose(np.concatenate(chunks), expected[f"plain_{codec}"], atol=1e-4)
+    np.testing.assert_allclose(cloned.samples, expected[f"cloned_{codec}"], atol=1e-4)
+    assert cloned.sample_rate == 22050
+
+
+async def test_sampling_is_held_to_whole_frames(model):
+    """However hot it is, and however much the model wants to stop."""
+    voice = model._resident
+    prompt, sampling = voice.prompt([1, 50], None), Sampling(temperature=1000, seed=3)
+    drawn = [token async for tokens in voice.speak(prompt, [], 60, sampling) for token in tokens]
+    assert [(token - 64410) // 4032 for token in drawn] == [0, 1, 2, 3] * 15 and len(set(drawn)) > 50
+    eager = voice.biases.value.copy()
+    eager[:, 64402] += 100
+    voice.backend.write(voice.biases, eager)
+    audio = await model.speak("Stop at once.")
+    voice.backend.write(voice.biases, voice.biases.value)
+    assert len(audio.samples) == voice.codec.network.frame
+
+
+async def test_long_text_is_spoken_sentence_by_sentence_and_requests_take_turns(model):
+    first, second = "The first sentence is this one.", "And here is another, to follow it!"
+    texts = [f"{first}\n{second}", first, second]
+    whole, *parts = await asyncio.gather(*(model.speak(text, seed=1, max_tokens=50) for text in texts))
+    assert len(whole.samples) == 2 * 12 * 3
+    np.testing.assert_allclose(whole.samples, np.concatenate([part.samples for part in parts]), atol=1e-5)
+
+
+async def test_a_reader_who_stays_away_holds_nothing_up(model, expected, greedy):
+    chunks = model.stream_speech(**greedy)
+    first = await anext(chunks)
+    await asyncio.wait_for(model.speak("Another request.", max_tokens=8), 30)
+    rest = [chunk.samples async for chunk in chunks]
+    np.testing.assert_allclose(np.concatenate([first.samples, *rest]), expected["plain_short"], atol=1e-4)
+
+
+@FULL
+async def test_speech_survives_the_loss_of_both_devices(expected, greedy):
+    with closing(await load("short", "gpu", context=200)) as model:
+        chunks, voice = [], model._resident
+        async for chunk in model.stream_speech(**greedy):
+            if not chunks:
+                lost = [voice.backend, voice.codec.backend]
+                for backend in lost:
+                    backend.gpu.close()
+            chunks.append(chunk.samples)
+        assert voice.backend not in lost and voice.codec.backend not in lost
+    np.testing.assert_allclose(np.concatenate(chunks), expected["plain_short"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (" … ", {}, "no words"),
+        (None, {}, "must be a string"),
+        ("Hi", {"language": "fr"}, r"tags \(en_us, en_scou\)"),
+        ("Hi", {"speaker": [1, 2]}, "12 numbers"),
+        ("Hi", {"speaker": "Ann"}, "12 numbers"),
+        ("Hi", {"stop": "."}, "no option stop"),
+        ("Hi", {"top_p": 2}, "top_p must be"),
+    ],
+)
+async def test_wrong_requests_are_refused(model, text, options, message):
+    with pytest.raises(jird.RequestError, match=message):
+        await model.speak(text, **options)
+
+
+async def test_a_codec_that_lacks_a_tensor_is_refused(tmp_path):
+    tensors = load_file(tiny_kani() / "short/model.safetensors")
+    del tensors["audio_decoder.post_activation.activation.snake_act.alpha"]
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(jird.CheckpointError, match=r"NanoCodec.*no tensor audio_decoder.post_activation"):
+        await load(tmp_path)
+
+
+async def test_the_estimate_counts_the_codec(model):
+    sizes = [
+        (await jird.estimate(tiny_kani() / "kani", device="cpu", codec=tiny_kani() / codec)).memory_bytes
+        for codec in ("short", "codec")
+    ]
+    assert model.info.memory_bytes == sizes[0] < sizes[1]
+
+
+def run(command, *arguments, text=None):
+    model = [tiny_kani() / "kani", "--codec", tiny_kani() / "short", "--device=cpu"]
+    return subprocess.run(
+        [sys.executable, "-m", "jird", command, *model, *arguments],
+        input=text,
+        capture_output=True,
+        check=True,
+    ).stdout
+
+
+def test_the_command_saves_a_wav(expected, greedy, tmp_path):
+    options = ["--temperature=0", f"--max-tokens={greedy['max_tokens']}", "-o", tmp_path / "said.wav"]
+    run("speak", "-", *options, text=f"{greedy['text']}\r\n".encode("utf-8-sig"))
+    samples, rate = soundfile.read(tmp_path / "said.wav")
+    assert rate == 22050
+    np.testing.assert_allclose(samples, expected["plain_short"], atol=2e-4)
+
+
+@FULL
+def test_the_benchmark_gives_a_real_time_factor():
+    report = json.loads(run("bench", "--json"))
+    assert (
+        report["audio_s"] == pytest.approx(64 * 3 / 22050) and 0 < report["first_audio_s"] < report["speak_s"]
+    )
+    assert report["realtime_factor"] == pytest.approx(report["audio_s"] / report["speak_s"])
