@@ -39,7 +39,7 @@ async def test_each_architecture_learns_and_is_saved(tmp_path, arch):
     with closing(await jird.load(run.info.source, device="cpu")) as model:
         assert model.info.notices == ()
         count = min(48, 20 - len(model.tokenizer.encode("The cat")))
-        reply = await model.chat(chat("The cat"), temperature=0.7, seed=0, max_tokens=count)
+        reply = await model.chat(chat("The cat"), seed=0, max_tokens=count)
         assert "The cat" + reply.text == last.sample
     if "nanogpt" not in arch:
         theirs, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True)
@@ -138,7 +138,7 @@ async def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(tmp_pat
         await run.train()
     assert np.array_equal(await logits(tmp_path), good)
     with closing(await train.resume(tmp_path, lr=1e-3)) as run:
-        assert 3 <= run.info.step < 6 and (await run.train()).step == 6
+        assert run.info.step == 3 and (await run.train()).step == 6
 
 
 async def test_cancelling_and_closing(tmp_path):
@@ -152,7 +152,7 @@ async def test_cancelling_and_closing(tmp_path):
     with pytest.raises(jird.RequestError, match="closed"):
         await run.train(on_metrics=lambda _: run.close())
     with closing(await train.resume(tmp_path)) as run:
-        assert run.info.step == 8
+        assert run.info.step == 4
 
 
 async def test_a_run_on_the_gpu_follows_numpy_and_survives_a_lost_device(tmp_path):
@@ -191,7 +191,7 @@ async def test_nothing_of_a_users_is_overwritten_or_deleted(base, tmp_path):
         ({"lora": 4}, "lora is for fine-tuning"),
         ({"base": "a/b"}, "for a model made from scratch"),
         ({"vocab": 100}, "too small"),
-        ({"width": 4096, "layers": 4}, "needs .* GB, and 1.00 GB can be had"),
+        ({"width": 4096, "heads": 32}, "needs .* GB, and 1.00 GB can be had"),
     ],
 )
 async def test_wrong_options_are_refused_and_write_nothing(tmp_path, monkeypatch, options, message):

@@ -14,7 +14,7 @@ export namespace train {
     options?: Omit<TrainOptions, "out"> & Omit<ResumeOptions, "onProgress">,
   ): Promise<RunEstimate>;
   /** What a run would find in each file. One that it would refuse has a `problem`. */
-  function describe(files: TrainingData, options?: { column?: string }): Promise<DataFile[]>;
+  function describe(files: TrainingData, options?: { column?: string; signal?: AbortSignal }): Promise<DataFile[]>;
   /** A run's log points, up to its last checkpoint. */
   function history(name: string): Promise<Metrics[]>;
   /** Newest first. */
@@ -47,13 +47,17 @@ export interface DataFile {
   problem: string;
 }
 
+export interface TrainProgress extends Omit<Progress, "phase"> {
+  phase: "data" | Progress["phase"];
+}
+
 export interface StartOptions extends ResumeOptions {
   /** Called once the data is read, and before any weight is fetched. */
   onEstimate?: (estimate: RunEstimate) => void;
 }
 
 export interface ResumeOptions {
-  onProgress?: (progress: Progress) => void;
+  onProgress?: (progress: TrainProgress) => void;
   /** A Hub access token, for a gated base. It is not stored. */
   token?: string;
   signal?: AbortSignal;

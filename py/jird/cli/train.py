@@ -102,9 +102,7 @@ async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
             bar.update(run.info.step - bar.n)
         info = training.result()
     if info.step < info.steps:
-        say(
-            f"Paused at step {info.step:,}, and saved in {arguments.out}. The same command goes on from there."
-        )
+        say(f"Paused at step {info.step:,}, and saved in {arguments.out}. The same command resumes it.")
         raise KeyboardInterrupt
     say(f"Saved in {arguments.out}. Try: jird chat {arguments.out}")
     if arguments.merge:

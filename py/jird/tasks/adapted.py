@@ -1,39 +1,30 @@
 """A network with an adapter. The factors stay apart from its matrices, which may then be in any format."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from jird.compiler import Backend
 from jird.compiler.transfer import write_weight
 from jird.errors import CheckpointError
 from jird.graph import F32, Columns, Linear, Permute, Tensor, Weight, in_order
-from jird.graph.rewrite import rewrite
 from jird.layers import Step
 from jird.models import LanguageModel
 from jird.models.base import ROOTS
+from jird.models.rewritten import Rewritten
 from jird.tasks.blueprint import trace_step
 from jird.weights.adapter import Adapter, factor_names
 
 
-class Adapted(LanguageModel):
+class Adapted(Rewritten):
     def __init__(self, base: LanguageModel, adapter: Adapter) -> None:
-        vars(self).update(vars(base), takes_rows=base.takes_rows)
-        self.base, self.adapter = base, fitted(adapter, matrices(base))
+        super().__init__(base)
+        self.adapter = fitted(adapter, matrices(base))
         self.weights = {name: Weight(name, array.shape, F32) for name, array in self.adapter.arrays.items()}
-
-    def hidden_states(self, ids: Tensor, step: Step) -> Iterator[Tensor]:
-        # In one graph, so that what several layers read is copied once.
-        whole = Tensor(ids.shape, *self.base.hidden_states(ids, step))
-        return iter(rewrite(whole, self._adapt, until=[ids]).inputs)
-
-    def head(self, x: Tensor) -> Tensor:
-        return rewrite(self.base.head(x), self._adapt, until=[x])
 
     def write(self, backend: Backend) -> None:
         for name, array in self.adapter.arrays.items():
             write_weight(backend, self.weights[name], array)
 
-    def _adapt(self, node: Tensor) -> Tensor:
+    def change(self, node: Tensor) -> Tensor:
         if not isinstance(node, Linear) or (module := _module(node.weight)) not in self.adapter.factors:
             return node
         a, b = (self.weights[name] for name in factor_names(module))
@@ -56,8 +47,8 @@ def fitted(adapter: Adapter, matrices: dict[str, Weight]) -> Adapter:
         name = next((name for name in names if name in matrices), None)
         if name is None or matrices[name].shape != (len(b), a.shape[1]):
             raise CheckpointError(
-                f"The adapter is for a {len(b)} by {a.shape[1]} matrix {module:.200}, which this model lacks. "
-                f"Use it with the model that it was trained on ({adapter.base or 'unnamed':.200})."
+                f"The adapter is for a {len(b)} by {a.shape[1]} matrix {module:.200}, which is not here. "
+                f"Use the model that it was trained on ({adapter.base or 'unnamed':.200})."
             )
         factors[name] = a, b
     return replace(adapter, factors=factors)

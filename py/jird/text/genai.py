@@ -88,7 +88,7 @@ def files(data: bytes) -> dict[str, bytes]:
     return {
         FILE: data,
         "chat_template.jinja": f"@{tokeniser.start}{turns}".replace("@", MARK).encode(),
-        "generation_config.json": json.dumps({"eos_token_id": stops}).encode(),
+        "generation_config.json": json.dumps({"eos_token_id": stops, "slide": True}).encode(),
     }
 
 

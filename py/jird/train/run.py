@@ -10,8 +10,9 @@ import numpy as np
 
 from jird.compiler import Backend
 from jird.errors import DeviceError, RequestError
-from jird.tasks.loading import open_backend
+from jird.graph import Array
 from jird.tasks.results import Progress
+from jird.tasks.settling import open_backend
 from jird.train.base import Base
 from jird.train.batches import Batches, Examples
 from jird.train.keeping import Kept, Manifest
@@ -25,6 +26,7 @@ BURST = 0.5  # seconds of steps that are queued at once, and so the longest that
 CHECKPOINT_SECONDS = 10  # between checkpoints at the least
 CHECKPOINT_SHARE = 0.05  # of the time that they may take
 VALIDATION_BATCHES = 4
+RUINED = 1e6  # a weight that no sound model has
 
 
 class Run:
@@ -120,7 +122,7 @@ class Run:
         self._checkpointed, self.info = manifest.step, await self._kept.info()
 
     async def _surviving(self, stop: int, report: Callable[[Metrics], object]) -> None:
-        """A tab can lose its device just by going to the background. That costs the steps since a checkpoint."""
+        """A tab can lose its device by going to the background, and with it the steps since a checkpoint."""
         lost_at = None
         while True:
             try:
@@ -173,14 +175,15 @@ class Run:
     async def _measure(self) -> Metrics:
         settings, step = self._settings, self._learner.steps
         loss, accuracy, norm = np.mean(self._recent or [[math.nan] * 3], axis=0).tolist()
-        held = await self._score(*self._held) if self._held else None
+        held = await self._learner.evaluate(*self._held) if self._held else None
+        self._require_sound(not held or math.isfinite(held.loss))
         return Metrics(
             step=step,
             steps=settings.steps,
             loss=loss,
-            validation_loss=held[0] if held else None,
-            perplexity=math.exp(min(held[0] if held else loss, 700)),
-            accuracy=held[1] if held else accuracy,
+            validation_loss=held.loss if held else None,
+            perplexity=math.exp(min(held.loss if held else loss, 700)),
+            accuracy=held.accuracy if held else accuracy,
             gradient_norm=norm,
             learning_rate=self._learner.recipe.rate(step),
             tokens_per_second=self._batches.rows * settings.context / self._pace,
@@ -189,27 +192,29 @@ class Run:
             sample=await self._sampler.write(),
         )
 
-    async def _score(self, ids: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
-        score = await self._learner.evaluate(ids, targets)
-        if not math.isfinite(score.loss):
-            raise DivergedError(
-                f"Training diverged at step {self._learner.steps:,}: the model's loss is no longer a finite "
-                f"number. Try a learning rate below {self._settings.lr:g}, or a longer warm-up."
-            )
-        return score.loss, score.accuracy
-
     async def _checkpoint(self) -> None:
         learner, start = self._learner, perf_counter()
         if learner.steps == self._checkpointed:
             return
-        # A step's loss says nothing of its own update, and bad weights must not replace good ones.
-        await self._score(*(rows[: self._settings.batch] for rows in self._batches[learner.steps]))
         manifest = Manifest(
             learner.steps, asdict(self._settings), list(map(asdict, self.history)), self._recent
         )
-        await self._kept.write_checkpoint(manifest, self._subject.state_sizes, learner.read)
+        await self._kept.write_checkpoint(manifest, self._subject.state_sizes, self._read_sound)
         self._checkpointed = learner.steps
         self._interval = max(CHECKPOINT_SECONDS, (perf_counter() - start) / CHECKPOINT_SHARE)
+
+    async def _read_sound(self, name: str) -> Array:
+        """A step's loss says nothing of its own update, and ruined weights must not replace good ones."""
+        values = await self._learner.read(name)
+        self._require_sound(name not in self._learner.weights or np.abs(values).max() < RUINED)
+        return values
+
+    def _require_sound(self, sound: bool) -> None:
+        if not sound:
+            raise DivergedError(
+                f"Training diverged at step {self._learner.steps:,}: the weights have grown too large for a "
+                f"finite loss. Try a learning rate below {self._settings.lr:g}, or a longer warm-up."
+            )
 
     def _require_open(self) -> None:
         if self._closed:

@@ -9,9 +9,8 @@ from jird.layers import Step
 from jird.models import LanguageModel
 from jird.tasks.decoder import Decoder
 from jird.tasks.language import Language
+from jird.train.scratch import TEMPERATURE
 from jird.train.settings import Settings
-
-TEMPERATURE = 0.7  # for a text, which a small model would otherwise soon repeat. A reply is greedy.
 
 
 class Sampler:

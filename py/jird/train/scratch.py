@@ -13,12 +13,14 @@ from jird.weights import Config, Stored, Weights
 
 END, TURN, END_OF_TURN = SPECIAL = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 CHAT = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 GO_ON = "{{ messages[-1].content }}"  # a model that has seen no chat continues what it is told
 CLASSES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM"}
 SPREAD = 0.02
+TEMPERATURE = 0.7
 
 
 def config(arch: str, layers: int, width: int, heads: int, context: int, vocabulary: int) -> dict[str, Any]:
@@ -51,10 +53,13 @@ def text_files(tokenizer: str, chats: bool) -> dict[str, bytes]:
     """From the text of a tokenizer.json that starts with SPECIAL."""
     stops = [SPECIAL.index(END), SPECIAL.index(END_OF_TURN)]
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END, "pad_token": END}
+    generation = {"eos_token_id": stops, "pad_token_id": stops[0], "slide": True}
+    if not chats:  # a greedy text goes round in circles
+        generation |= {"do_sample": True, "temperature": TEMPERATURE}
     files = {
         "tokenizer.json": tokenizer,
         "tokenizer_config.json": json.dumps(settings, indent=2),
-        "generation_config.json": json.dumps({"eos_token_id": stops, "pad_token_id": stops[0]}, indent=2),
+        "generation_config.json": json.dumps(generation, indent=2),
         "chat_template.jinja": CHAT if chats else GO_ON,
     }
     return {name: text.encode() for name, text in files.items()}

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 from jird.errors import RequestError
+from jird.layers.attention import LARGEST_HEAD
 from jird.train.recipe import Recipe
 from jird.weights import DTYPES
 
@@ -116,6 +117,10 @@ class Settings:
         if width % (2 * settings.heads):
             raise RequestError(
                 f"width must be a multiple of twice the heads, {2 * settings.heads}, not {width}."
+            )
+        if width > LARGEST_HEAD * settings.heads:
+            raise RequestError(
+                f"A head is at most {LARGEST_HEAD} wide. Give more heads than {settings.heads}."
             )
         return settings
 

@@ -14,8 +14,8 @@ from jird.errors import CheckpointError, RequestError
 from jird.graph import F32
 from jird.host.files import MemoryFolder
 from jird.tasks.language import Language
-from jird.tasks.loading import open_backend
 from jird.tasks.results import Progress
+from jird.tasks.settling import open_backend
 from jird.text.learn import learn_tokenizer
 from jird.train import scratch
 from jird.train.base import Base
@@ -55,9 +55,10 @@ async def start(
     given = checked(options)
     changes = {name: given.pop(name) for name in CHANGEABLE if name in given}
     request = _digest(given, corpus)
-    if (record := await kept.record()) and record.request == request and (last := await kept.manifest()):
-        if last.step < record.settings["steps"] or changes.items() <= last.settings.items():
-            return await resume(out, token=token, on_progress=on_progress, **changes)
+    last = await kept.manifest() if (record := await kept.record()) and record.request == request else None
+    # A run that has ended would ignore a change.
+    if last and (last.step < last.settings["steps"] or changes.items() <= last.settings.items()):
+        return await resume(out, token=token, on_progress=on_progress, **changes)
     await kept.require_free()
 
     report(Progress("files"))

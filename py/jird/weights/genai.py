@@ -39,7 +39,7 @@ def wrote(config: Mapping[str, Any]) -> bool:
 
 
 class Converted(Derived):
-    """adapters.json has the adapters' `names` and the `active` one. Adapter i has PEFT's files, under `i/`."""
+    """adapters.json has the adapters' `names` and the `active` one. Adapter i is PEFT's files in `i/`."""
 
     def __init__(self, inner: Origin) -> None:
         super().__init__(inner.label, inner)

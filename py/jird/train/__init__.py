@@ -1,0 +1,27 @@
+"""Training and fine-tuning. `import jird` leaves this package out: use `from jird import train`."""
+
+from jird.train.data import DataError, DataFile
+from jird.train.data import describe_data as describe
+from jird.train.learner import DivergedError
+from jird.train.results import Metrics, RunEstimate, RunInfo
+from jird.train.run import Run
+from jird.train.starting import estimate, resume, start
+from jird.train.stored import history, merge, remove, runs
+
+__all__ = [
+    "DataError",
+    "DataFile",
+    "DivergedError",
+    "Metrics",
+    "Run",
+    "RunEstimate",
+    "RunInfo",
+    "describe",
+    "estimate",
+    "history",
+    "merge",
+    "remove",
+    "resume",
+    "runs",
+    "start",
+]
