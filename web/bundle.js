@@ -65,7 +65,7 @@ writeFileSync(join(outdir, "jird.d.ts"), declarations.join("\n").replace(links, 
 
 // Minifying takes out the notices that the libraries' licences ask to be passed on.
 const packages = Object.keys({ ...page.metafile.inputs, ...extras.metafile.inputs }).flatMap(
-  (path) => path.match(/.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
+  (path) => path.match(/^\.\..*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
 );
 const notices = [...new Set(packages)].sort().flatMap((folder) =>
   readdirSync(join(web, folder))

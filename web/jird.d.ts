@@ -88,8 +88,7 @@ export interface CachedModel {
 }
 
 export interface Progress {
-  /** Only training reads data. */
-  phase: "data" | "files" | "weights" | "compile";
+  phase: "files" | "weights" | "compile";
   /** In the weights phase, `loaded` and `total` are bytes. */
   loaded: number;
   total: number;

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from jird.errors import RequestError, UnsupportedError
@@ -76,7 +75,7 @@ class Form:
         return Guide(await opened[size].matcher(grammar), self.binds, draft.text, tokenizer, draft.stop_ids)
 
     def call_text(self) -> CallText | None:
-        return self.syntax and CallText(self.syntax.markers, partial(self.syntax.read, tools=self.tools))
+        return self.syntax and self.syntax.call_text(self.tools)
 
     def parse(self, text: str) -> Any:
         if not hasattr(self.given, "model_validate_json"):

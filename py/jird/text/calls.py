@@ -13,6 +13,7 @@ from jird.text.grammar.keywords import member, type_of, types_of
 from jird.text.grammar.notation import JSON, Notation
 from jird.text.grammar.rules import Grammar, either, literal
 from jird.text.grammar.schema import Alternatives, add_schema
+from jird.text.reply import CallText
 from jird.text.tools import Tool, parameters
 
 Tools = Mapping[str, Tool]
@@ -32,6 +33,9 @@ class CallSyntax:
     def tokens(self) -> frozenset[str]:
         """Those that are part of a call's text, though they may be special."""
         return frozenset([*self.markers, self.notation.delimiter])
+
+    def call_text(self, tools: Tools) -> CallText:
+        return CallText(self.markers, lambda text: self.read(text, tools))
 
     def read(self, text: str, tools: Tools) -> list[Call] | None:
         """None unless the text is whole calls, to these tools."""

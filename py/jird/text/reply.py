@@ -133,7 +133,7 @@ class CallText:
         else:
             end = len(text[: _partial(text, self._open) if self._open else None].rstrip())
         text, self._held = text[:end], text[end:]
-        if self._after_call and (not self._spoken or text.isspace()):
+        if self._after_call and not self._spoken:
             text = text.lstrip()
         self._spoken |= bool(text)
         return text

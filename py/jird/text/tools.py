@@ -72,7 +72,7 @@ def _describe(function: Callable[..., object]) -> Tool:
 
 def _fields(owner: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     """Of a function, a dataclass or a TypedDict."""
-    if typing.is_typeddict(owner):
+    if hasattr(owner, "__required_keys__"):
         hints = typing.get_type_hints(owner, include_extras=True)
         required = [name for name in hints if name in owner.__required_keys__]
     else:
@@ -113,6 +113,6 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         schema: dict[str, Any] = kind.model_json_schema()
         definitions |= schema.pop("$defs", {})
         return schema
-    if dataclasses.is_dataclass(kind) or typing.is_typeddict(kind):
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__"):
         return _fields(kind, definitions)
     raise TypeError(f"JSON has no type for {hint}")

@@ -43,9 +43,7 @@ class Alternatives:
         self.root, self.name, self.lenient, self.steps = root, name, lenient, 0
 
     def of(self, given: object, where: str, depth: int = 0) -> list[dict[str, Any]]:
-        self.steps += 1
-        if depth > DEEPEST or self.steps > MOST_STEPS:
-            raise RequestError(f"{self.name} refers to itself without end, or has over {MOST_STEPS:,} parts.")
+        self._spend(1 if depth <= DEEPEST else MOST_STEPS)
         if self.lenient and isinstance(given, dict):
             given = {keyword: given[keyword] for keyword in given.keys() & _TYPING}
         schema = checked(given, where)
@@ -62,9 +60,14 @@ class Alternatives:
             groups.append([{"enum": [schema.pop("const")]}])
         plain = [schema]
         for group in groups:
-            self.steps += len(plain) * len(group)
-            plain = [both(a, b, where) if a and b else a or b for a in plain[:MOST_STEPS] for b in group]
+            self._spend(len(plain) * len(group))
+            plain = [both(a, b, where) if a and b else a or b for a in plain for b in group]
         return plain + nullable
+
+    def _spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > MOST_STEPS:
+            raise RequestError(f"{self.name} refers to itself without end, or has over {MOST_STEPS:,} parts.")
 
     def _follow(self, reference: str, where: str) -> object:
         if reference != "#" and not reference.startswith("#/"):

@@ -1,0 +1,1 @@
+from engine.conftest import pytest_pyfunc_call  # noqa: F401

@@ -1,0 +1,206 @@
+"""Grammars allow only what jsonschema and `re` call valid, allow what people would write, and refuse the rest."""
+
+import asyncio
+import json
+import re
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grammar_cases import (
+    SCHEMAS,
+    TEXT,
+    TOKENS,
+    WHOLE,
+    accepts,
+    check_walks,
+    of_pattern,
+    of_schema,
+    record,
+    walk_all,
+)
+from jird.errors import RequestError, UnsupportedError
+from jird.text.grammar.masks import open_vocabulary
+from jird.text.grammar.rules import ANY, _as_bytes, union, without
+
+VOCABULARY = asyncio.run(open_vocabulary(TOKENS))
+quickly = settings(deadline=None, derandomize=True, max_examples=30)
+
+
+def allows(grammar, text):
+    return asyncio.run(accepts(VOCABULARY, grammar, text))
+
+
+@pytest.mark.parametrize("seeds", [8, pytest.param(150, marks=pytest.mark.full)])
+def test_random_walks_are_valid(seeds):
+    check_walks(asyncio.run(walk_all(seeds)))
+
+
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats(-1e30, 1e30).map(lambda x: round(x, 6))
+    | st.text()
+)
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8
+)
+
+
+@quickly
+@given(values, st.sampled_from([{}, {"indent": 2}, {"separators": (",", ":")}]))
+def test_any_value_is_allowed_as_it_is_usually_written(value, style):
+    text = json.dumps(value, ensure_ascii=False, **style)
+    assert allows(of_schema({}), text)
+    assert allows(of_schema({"const": value}), text) or any(0 < ord(each) < 32 for each in str(value))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("optional", {"b": -3}),
+        ("optional", {"a": "x\ny", "b": 0, "d": -0.5}),
+        ("lengths", {"a": 'é"', "b": "", "c": "seven or more"}),
+        ("arrays", {"a": [1, 2, 3], "b": [1], "c": []}),
+        ("map", {"x": 12, "y": 1}),
+        ("tree", {"v": 1, "kids": [{"v": 2, "kids": []}, {"v": 3}]}),
+        ("unions", {"a": {"kind": "dog"}, "b": "ab"}),
+        ("all of", {"a": 4, "b": None}),
+    ],
+)
+def test_valid_values_are_allowed(name, value):
+    assert allows(of_schema(SCHEMAS[name]), json.dumps(value, ensure_ascii=False))
+
+
+def test_white_space_is_bounded():
+    grammar = of_schema(record(a=WHOLE))
+    assert allows(grammar, "{\n" + " " * 20 + '"a": 1}')
+    for text in "{\n" + " " * 21 + '"a": 1}', '{\n\n"a": 1}', '{"a":  1}', ' {"a": 1}', '{"a": 1} ':
+        assert not allows(grammar, text)
+
+
+@quickly
+@given(
+    st.lists(st.integers(-1200, 1200), min_size=2, max_size=2).map(sorted),
+    st.sampled_from([1, 100]),
+    st.booleans(),
+)
+def test_a_range_allows_just_its_numbers(ends, scale, exclusive):
+    def number(units):
+        return units if scale == 1 else units / scale
+
+    low, high = ends[0], ends[1] + 2
+    keywords = ["exclusiveMinimum", "exclusiveMaximum"] if exclusive else ["minimum", "maximum"]
+    schema = {
+        "type": "integer" if scale == 1 else "number",
+        keywords[0]: number(low),
+        keywords[1]: number(high),
+    }
+    grammar = of_schema(schema)
+    for units in {
+        edge + step for edge in (low, high, 0, 100, -1000, (low + high) // 2) for step in (-1, 0, 1)
+    }:
+        assert allows(grammar, str(number(units))) == (low + exclusive <= units <= high - exclusive), units
+
+
+def test_a_date_is_allowed_if_it_exists():
+    grammar = of_schema({"format": "date"})
+    for text in [
+        f"{year}-{month:02}-{day}"
+        for year in (1900, 2000, 2023, 2024)
+        for month in (2, 4, 12)
+        for day in (28, 29, 30, 31)
+    ]:
+        try:
+            exists = bool(date.fromisoformat(text))
+        except ValueError:
+            exists = False
+        assert allows(grammar, f'"{text}"') == exists
+
+
+atoms = st.sampled_from(["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"[^\d]", r"\."])
+patterns = st.recursive(
+    atoms,
+    lambda inner: (
+        st.builds("{}{}".format, inner, inner)
+        | st.builds("({}|{})".format, inner, inner)
+        | st.builds("(?:{}){}".format, inner, st.sampled_from(["*", "+", "?", "{2}", "{1,2}", "*?", "{0}"]))
+    ),
+    max_leaves=5,
+)
+
+
+@quickly
+@given(patterns, st.lists(st.text("abé1.", max_size=4), max_size=12))
+def test_a_pattern_allows_just_what_it_matches(pattern, texts):
+    grammar = of_pattern(pattern)
+    for text in texts:
+        assert allows(grammar, text) == bool(re.fullmatch(pattern, text)), text
+
+
+@quickly
+@given(st.lists(st.integers(0, 0x2000) | st.integers(0, 0x10FFFF), min_size=2, max_size=2).map(sorted))
+def test_a_class_in_bytes_has_the_same_characters(ends):
+    ranges = without(ANY, without(ANY, union([tuple(ends), (0x41, 0x41)])))
+    pattern = re.compile(_as_bytes(ranges).replace(" ", ""))
+    for code in {
+        end + step for end in (*ends, 0x80, 0x800, 0x10000, sum(ends) // 2) for step in (-64, -1, 0, 1, 64)
+    }:
+        if 0 <= code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF:
+            inside = any(low <= code <= high for low, high in ranges)
+            assert bool(pattern.fullmatch(chr(code).encode().decode("latin-1"))) == inside
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        (record(a={"type": "array", "uniqueItems": True}), "uniqueItems at schema/properties/a"),
+        ({"multipleOf": 3}, "multipleOf"),
+        ({"not": TEXT}, "not at schema"),
+        ({"if": TEXT, "then": TEXT}, "if at schema"),
+        ({"items": {"patternProperties": {}}}, "patternProperties at schema/items"),
+        ({"minProperties": 1}, "minProperties"),
+        ({"maxLenght": 3}, "maxLenght"),
+        ({"format": "iri"}, "format 'iri'"),
+        ({"oneOf": [WHOLE, {"type": "number"}]}, "oneOf"),
+        ({"oneOf": [record(a=TEXT), record(b=TEXT)]}, "oneOf"),
+        ({"$ref": "other.json"}, r"\$ref"),
+        ({"enum": ["a", "bc"], "minLength": 2}, "minLength"),
+        ({"pattern": "^(?=a)a$"}, "look-around"),
+        ({"pattern": r"(a)\1"}, "back-reference"),
+        ({"pattern": "^a+b+$", "maxLength": 3}, "maxLength"),
+        ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "pattern"),
+    ],
+)
+def test_what_is_not_enforced_is_refused_by_name(schema, named):
+    with pytest.raises(UnsupportedError, match=named):
+        of_schema(schema)
+
+
+def nested(depth):
+    return {"items": nested(depth - 1)} if depth else {}
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ("object", "must be a JSON Schema"),
+        ({"type": "text"}, "type at schema"),
+        ({"required": "a"}, "required"),
+        ({"enum": []}, "enum"),
+        ({"maxItems": 10**9}, "10,000"),
+        ({"pattern": "("}, "not a regular expression"),
+        ({"$ref": "#/$defs/absent"}, "leads to nothing"),
+        ({"$ref": "#"}, "without end"),
+        (record(a={"minimum": 0.2, "maximum": 0.8, **WHOLE}), "No value"),
+        ({"minLength": 3, "maxLength": 2, **TEXT}, "No value"),
+        (nested(70), "64 deep"),
+        ({"allOf": [{"anyOf": [{"minimum": i} for i in range(10)]}] * 9}, "parts"),
+    ],
+)
+def test_a_schema_that_is_wrong_is_refused(schema, named):
+    with pytest.raises(RequestError, match=named):
+        of_schema(schema)

@@ -1,0 +1,287 @@
+"""Tools: their schemas against transformers', and calls as each family's own template writes them."""
+
+import asyncio
+import enum
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import jsonschema
+import pydantic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+from transformers.utils import get_json_schema
+from typing_extensions import TypedDict
+
+import jird
+from grammar_cases import PARAMETERS, TOKENS, TOOLS, accepts, of_calls, record
+from jird.text import calls
+from jird.text.grammar.masks import open_vocabulary
+from jird.text.tools import read_tools
+from talkers import as_openai, dictate, save_talker
+
+TEMPLATES = Path(__file__).parents[3] / "shared/models/templates"
+FAMILIES = {
+    "qwen2.5": calls.QWEN_JSON,
+    "qwen3": calls.QWEN_JSON,
+    "qwen3.5": calls.QWEN_XML,
+    "llama3.2": calls.LLAMA,
+    "lfm2": calls.LFM2,
+    "lfm2.5": calls.LFM2,
+    "gemma4": calls.GEMMA,
+}
+ASK = [{"role": "user", "content": "Weather?"}]
+ARGUMENTS = {
+    "city": 'São "Paulo",\nSP: <b>',
+    "days": 3,
+    "unit": "12",
+    "code": "007",
+    "exact": True,
+    "note": None,
+}
+ARGUMENTS["where"] = {"x": -0.5, "tags": ["a)", ""]}
+WEATHER = {"id": "1", "type": "function", "function": {"name": "get-weather", "arguments": ARGUMENTS}}
+GET = {"id": "2", "type": "function", "function": {"name": "get", "arguments": {}}}
+LISTED = list(TOOLS.values())
+ADD = {"name": "add", "parameters": record(a={"enum": [1, 2]}, b={"type": "string", "maxLength": 3})}
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    """(a name, a folder with that family's template)."""
+    path = TEMPLATES / f"{request.param}.jinja"
+    if not path.exists():
+        pytest.skip(f"{path} is not here")
+    folder = tmp_path_factory.mktemp("family")
+    save_talker(folder, template=path.read_text(encoding="utf-8"), max_position_embeddings=4096)
+    return request.param, folder
+
+
+@pytest.fixture(scope="module")
+def talker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("talker")
+    save_talker(folder)
+    return folder
+
+
+def functions(reply):
+    return [call["function"] for call in reply.tool_calls]
+
+
+async def test_calls_are_read_as_the_template_writes_them(family):
+    name, folder = family
+    made = [WEATHER] if name == "llama3.2" else [WEATHER, GET]
+    oracle = AutoTokenizer.from_pretrained(folder)
+    if name == "lfm2":  # whose own template cannot write a call
+        oracle.chat_template = (TEMPLATES / "lfm2.5.jinja").read_text()
+    turn = {"role": "assistant", "content": "", "tool_calls": made}
+    written = oracle.apply_chat_template([*ASK, turn], tokenize=False).partition("Weather?")[2]
+    written = written[written.index(FAMILIES[name].markers[0] or "{") :].removesuffix("<|eot_id|>")
+    model = await jird.load(folder, device="cpu")
+    dictate(model, written)
+
+    *events, done = [event async for event in model.events(ASK, tools=LISTED)]
+    assert functions(done.reply) == [call["function"] for call in made]
+    assert (done.reply.text, done.reply.finish_reason) == ("", "tool_calls")
+    assert [event.call for event in events] == done.reply.tool_calls
+    assert len({call["id"] for call in done.reply.tool_calls}) == len(made)
+
+
+async def test_a_required_call_suits_its_schema_and_its_result_goes_back(family):
+    name, folder = family
+    model, oracle = await jird.load(folder, device="cpu"), AutoTokenizer.from_pretrained(folder)
+    tools = [{"type": "function", "function": ADD}]
+    reply = await model.chat(ASK, tools=tools, tool_choice="required", temperature=1.5, seed=len(name))
+    (call,) = reply.tool_calls
+    assert (reply.text, reply.finish_reason) == ("", "tool_calls")
+    jsonschema.validate(call["function"]["arguments"], ADD["parameters"])
+
+    def history(made, result):
+        turn = {"role": "assistant", "content": "", "tool_calls": made}
+        return [*ASK, turn, {"role": "tool", "tool_call_id": call["id"], "content": result}]
+
+    ids = model._language.chat_prompt(history(as_openai([call]), {"sum": 3}), None, tools)
+    if name == "lfm2":
+        assert f"<|tool_call_start|>[add(a={call['function']['arguments']['a']}, b=" in oracle.decode(ids)
+    else:
+        rendered = oracle.apply_chat_template(
+            history([call], '{"sum": 3}'), tools=tools, add_generation_prompt=True, tokenize=False
+        )
+        assert oracle.decode(ids) == rendered
+
+
+@pytest.mark.parametrize(
+    ("syntax", "text"),
+    [
+        (
+            calls.QWEN_JSON,
+            '<tool_call>\n{"name": "get-weather", "arguments": {"city": "a</tool_call>", "days": 2}}\n</tool_call>',
+        ),
+        (calls.LLAMA, '{"name": "get-weather", "parameters": {"city": "a</tool_call>", "days": 2}}'),
+        (calls.LFM2, '<|tool_call_start|>[get-weather(city="a</tool_call>", days=2)]<|tool_call_end|>'),
+        (calls.GEMMA, '<|tool_call>call:get-weather{city:<|"|>a</tool_call><|"|>,days:2}<tool_call|>'),
+        (
+            calls.QWEN_XML,
+            "<tool_call>\n<function=get-weather>\n<parameter=city>\na</tool_call>\n</parameter>\n"
+            "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
+        ),
+    ],
+)
+def test_a_call_in_its_usual_form_is_allowed_and_read_however_it_is_cut(syntax, text):
+    assert asyncio.run(accepts(asyncio.run(open_vocabulary(TOKENS)), of_calls(syntax), text))
+    before, after = ("Let me <look>.", " Done. ") if syntax.markers[0] else ("", "")
+
+    @settings(deadline=None, derandomize=True, max_examples=30)
+    @given(st.integers(1, 40))
+    def check(size):
+        whole, reader = f"{before}\n\n{text}{after}", syntax.call_text(TOOLS)
+        pieces = [
+            piece for at in range(0, len(whole), size) for piece in reader.push(whole[at : at + size], False)
+        ]
+        pieces += reader.push("", True)
+        assert [call for kind, call in pieces if kind == "call"] == [
+            ("get-weather", {"city": "a</tool_call>", "days": 2})
+        ]
+        assert "".join(part for kind, part in pieces if kind == "text") == before + after
+
+    check()
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(
+    st.sampled_from(calls.SYNTAXES),
+    st.lists(
+        st.sampled_from(
+            [
+                *"{}[]()\"':,=\\ \n",
+                "a",
+                "name",
+                "<function=",
+                "call:",
+                *{m for s in calls.SYNTAXES for m in s.tokens},
+            ]
+        )
+    ),
+)
+def test_what_is_no_call_stays_text(syntax, parts):
+    reader = syntax.call_text(TOOLS)
+    pieces = [piece for part in parts for piece in reader.push(part, False)] + reader.push("", True)
+    assert "".join(part for _, part in pieces) == "".join(parts)
+
+
+async def test_the_choices(talker):
+    model = await jird.load(talker, device="cpu")
+    call, unknown = (
+        '<tool_call>\n{"name": "%s", "arguments": {}}\n</tool_call>' % name for name in ("get", "rm")
+    )
+    dictate(model, f"<think>{call}</think>Two.\n{call}\n{call}", call * 2, unknown, call, call)
+    both = await model.chat(ASK, tools=LISTED)
+    assert (both.thinking, both.text, len(both.tool_calls)) == (call, "Two.", 2)
+    assert len((await model.chat(ASK, tools=LISTED, parallel_tool_calls=False)).tool_calls) == 1
+    assert (await model.chat(ASK, tools=LISTED)).text == unknown
+    cut = await model.chat(ASK, tools=LISTED, max_tokens=9)
+    assert (cut.tool_calls, cut.finish_reason, call.startswith(cut.text)) == ([], "length", True)
+    none = await model.chat(ASK, tools=LISTED, tool_choice="none")
+    assert none.tool_calls == [] and none.usage.prompt_tokens < cut.usage.prompt_tokens
+    for choice in "get", {"type": "function", "function": {"name": "get"}}:
+        assert functions(await model.chat(ASK, tools=LISTED, tool_choice=choice)) == [GET["function"]]
+
+
+async def test_a_strict_call_is_constrained_once_it_has_begun(talker):
+    model = await jird.load(talker, device="cpu")
+    dictate(model, 'So: <tool_call>\n{"name": "add", "arguments": {"wrong": 1}}\n</tool_call>', "No call.")
+    options = {"tools": [ADD | {"strict": True}], "parallel_tool_calls": False}
+    reply = await model.chat(ASK, **options)
+    jsonschema.validate(functions(reply)[0]["arguments"], ADD["parameters"])
+    assert (reply.text, (await model.chat(ASK, **options)).text) == ("So:", "No call.")
+
+
+async def test_gemma_thinks_in_a_channel(tmp_path):
+    save_talker(tmp_path, template="{# <|channel> #}{{ messages[0].content }}")
+    model = await jird.load(tmp_path, device="cpu")
+    dictate(model, "<|channel>thought\nHm.\n<channel|>Yes.", "Hm.<channel|>Yes.")
+    for prompt in "Well?", "Well?\n<|channel>thought\n":
+        reply = await model.chat([{"role": "user", "content": prompt}])
+        assert (reply.thinking, reply.text) == ("Hm.", "Yes.")
+
+
+def test_a_typed_function_has_the_schema_that_transformers_gives_it():
+    def forecast(city: str, days: list[int], unit: Literal["C", "F"] = "C", exact: bool | None = None):
+        """Looks at the sky.
+
+        Args:
+            city: Where to look,
+                on two lines.
+            days: From today.
+            unit: Of temperature.
+            exact: Whether to measure.
+        """
+
+    assert read_tools([forecast]) == {"forecast": get_json_schema(forecast)}
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Pen(pydantic.BaseModel):
+    colour: Colour
+
+
+class Size(TypedDict, total=False):
+    width: float
+
+
+@dataclass
+class Point:
+    at: tuple[int, int]
+    size: Size
+
+
+def draw(pens: dict[str, Pen], point: Annotated[Point, "Where"], fill: Colour | int = 0):
+    """Draws."""
+
+
+async def test_the_arguments_of_a_function_with_nested_types_suit_pydantic(talker):
+    model = await jird.load(talker, device="cpu")
+    quote, brace = (model.tokenizer.token_id(each) for each in '"}')
+    for seed in range(2):
+        options = {"temperature": 1, "seed": seed, "logit_bias": {quote: 4, brace: 1}}
+        reply = await model.chat(ASK, tools=[draw], tool_choice="required", **options)
+        pydantic.TypeAdapter(draw).validate_json(json.dumps(functions(reply)[0]["arguments"]), strict=True)
+    assert (
+        read_tools([draw])["draw"]["function"]["parameters"]["properties"]["point"]["description"] == "Where"
+    )
+
+
+def untyped(city):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"tools": LISTED[0]}, "must be a list"),
+        ({"tools": ["get"]}, r"tools\[0\]"),
+        ({"tools": [untyped]}, "give city a type"),
+        ({"tools": [ADD, ADD]}, "its own name"),
+        ({"tools": [{"name": "a", "parameters": {"type": "array"}}]}, "parameters of a"),
+        ({"tools": LISTED, "tool_choice": "absent"}, "absent"),
+        ({"tool_choice": "required"}, "with tools"),
+        (
+            {"tools": [{"name": "a", "parameters": PARAMETERS | {"not": {}}}], "tool_choice": "a"},
+            "not at the parameters of a",
+        ),
+    ],
+)
+async def test_wrong_tools_are_refused(talker, options, named):
+    with pytest.raises(jird.JirdError, match=named):
+        await (await jird.load(talker, device="cpu")).chat(ASK, **options)
+
+
+async def test_a_model_without_calls_says_so(scripted):
+    with pytest.raises(jird.UnsupportedError, match="no tool calls"):
+        await (await jird.load(scripted, device="cpu")).chat(ASK, tools=LISTED)
