@@ -76,7 +76,8 @@ self.addEventListener("fetch", (event) => {
   const { files, wheels, extras } = RELEASE;
   if (path === CATALOGUE) event.respondWith(catalogue());
   else if (path === MANIFEST) event.respondWith(Response.json({ wheels, extras }));
-  else if (Object.hasOwn(files, path)) event.respondWith((path.startsWith(EXTRAS) ? obtainExtra : obtain)(path));
+  else if (Object.hasOwn(files, path))
+    event.respondWith((path.startsWith(EXTRAS) ? obtainExtra : obtain)(path));
 });
 
 export {};

@@ -76,12 +76,17 @@ const absolute = (source: string) =>
 export const sameSource = (a: string, b: string) => absolute(a) === absolute(b);
 
 export function savedCopy(source: string): CachedModel | undefined {
-  const copies = saved.value?.filter((each) => sameSource(each.source, source));
+  const copies = saved.value?.filter(
+    (each) => sameSource(each.source, source) && !each.dtype.endsWith("vision"),
+  );
   return copies?.find((each) => each.complete) ?? copies?.[0];
 }
 
 export function describe(source: string): Entry {
   const listed = catalogue.value.find((entry) => sameSource(entry.source, source));
+  if (source.startsWith("trained:")) {
+    return { source, name: source.replace("trained:", ""), note: "Trained on this device." };
+  }
   const name = source
     .replace(/^picked:|\?.*/g, "")
     .split("/")

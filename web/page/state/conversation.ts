@@ -4,13 +4,14 @@ import { batch, signal } from "@preact/signals";
 import type { Model, ReplyEvent } from "../../jird.js";
 import { catalogueRead, choice, describe } from "./catalogue.ts";
 import { add, change, chats, openChat } from "./chats.ts";
-import { attached, draft, giveBack } from "./draft.ts";
+import { attached, draft, giveBack, pictures } from "./draft.ts";
 import { cancelLoad, isAbort, loading, ready, unload } from "./engine.ts";
-import { type Chat, fullText, type Message, newId } from "./format.ts";
+import { type Chat, type Message, newId } from "./format.ts";
 import { announcement, problem, report } from "./notices.ts";
 import { nextTurn, recall } from "./recall.ts";
 import { chatId, redirect } from "./route.ts";
 import { sampling, systemPrompt, thinking } from "./settings.ts";
+import { turn } from "./turns.ts";
 
 const SAVE_EVERY = 500; // milliseconds
 
@@ -20,16 +21,23 @@ export const live = signal<Message | undefined>(undefined);
 let controller: AbortController | undefined;
 
 export async function send(): Promise<void> {
-  const [content, attachments] = [draft.value.trimEnd(), attached.value];
-  if (live.value || !(content || attachments.length)) return;
-  const question: Message = { id: newId(), role: "user", content, ...(attachments[0] && { attachments }) };
+  const [content, attachments, images] = [draft.value.trimEnd(), attached.value, pictures.value];
+  if (live.value || !(content || attachments.length || images.length)) return;
+  const question: Message = {
+    id: newId(),
+    role: "user",
+    content,
+    ...(attachments[0] && { attachments }),
+    ...(images[0] && { images }),
+  };
   const answered = batch(() => {
     draft.value = "";
     attached.value = [];
-    const chat = openChat.value ?? newChat(content || (attachments[0]?.name ?? ""));
+    pictures.value = [];
+    const chat = openChat.value ?? newChat(content || ((attachments[0] ?? images[0])?.name ?? ""));
     return ask(chat, question, []);
   });
-  if (!(await answered)) giveBack(content, attachments);
+  if (!(await answered)) giveBack(question);
 }
 
 /** Answers `question` again, as it is or edited, in place of all that followed it. */
@@ -81,6 +89,11 @@ async function ask({ id, system, messages }: Chat, question: Message, replaced: 
     if (!choice.value) throw new Error("Choose a model first, under Models.");
     const { model, choice: chosen } = await ready(choice.value);
     reply = { ...reply, model: describe(chosen.source).name };
+    if (question.images?.length && !model.info.vision) {
+      throw new Error(
+        `${reply.model} cannot see images. Choose a model that can, under Models, or leave them out.`,
+      );
+    }
     for await (reply of write(model, system, [...without(messages, replaced), question], reply, signal)) {
       // A fast model writes several tokens a frame, and each showing parses the reply's Markdown.
       frame ||= requestAnimationFrame(() => {
@@ -132,9 +145,7 @@ async function* write(
   const options = { ...sampling.value, thinking: thinking.value && undefined, signal };
   let { dropped, tokens } = await recall(model, system, messages);
   for (;;) {
-    const turns = messages
-      .slice(dropped)
-      .map((message) => ({ role: message.role, content: fullText(message) }));
+    const turns = messages.slice(dropped).map((message) => turn(message, model.info));
     const prompt = system ? [{ role: "system", content: system }, ...turns] : turns;
     try {
       const next = follower(tokens, model.info.context, dropped);

@@ -2,8 +2,9 @@
 
 import * as v from "valibot";
 import { readText } from "./files.ts";
-import { Attachment } from "./format.ts";
+import { Attachment, type Message, Picture } from "./format.ts";
 import { attempt } from "./notices.ts";
+import { isPicture, readPicture } from "./pictures.ts";
 import { stored } from "./stored.ts";
 
 const LARGEST_FILE = 200e3;
@@ -11,13 +12,19 @@ const MOST_FILES = 8;
 
 export const draft = stored("draft", v.string(), "", "sessionStorage");
 export const attached = stored("attached", v.array(Attachment), [], "sessionStorage");
+export const pictures = stored("pictures", v.array(Picture), [], "sessionStorage");
 
 export function attach(files: File[]): Promise<void> {
   return attempt("The file was not attached", async () => {
-    if (attached.value.length + files.length > MOST_FILES) {
+    if (attached.value.length + pictures.value.length + files.length > MOST_FILES) {
       throw new Error(`A message takes at most ${MOST_FILES} files.`);
     }
     for (const file of files) {
+      if (isPicture(file)) {
+        const picture = await readPicture(file);
+        pictures.value = [...pictures.value, picture];
+        continue;
+      }
       const text = (await readText(file, LARGEST_FILE)).replaceAll("\r\n", "\n");
       if (!text.trim()) throw new Error(`${file.name} is empty.`);
       attached.value = [...attached.value, { name: file.name, text }];
@@ -26,7 +33,8 @@ export function attach(files: File[]): Promise<void> {
 }
 
 /** Puts back a message that got no reply, ahead of whatever has been written since. */
-export function giveBack(content: string, attachments: Attachment[] = []): void {
+export function giveBack({ content, attachments = [], images = [] }: Message): void {
   draft.value = [content, draft.value].filter(Boolean).join("\n");
   attached.value = [...attachments, ...attached.value];
+  pictures.value = [...images, ...pictures.value];
 }

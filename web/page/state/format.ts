@@ -3,18 +3,24 @@
 import * as v from "valibot";
 
 export const VERSION = 1;
+export const PICTURE_URL = /^data:image\/(png|jpeg|webp|gif);base64,/;
 
 const Id = v.pipe(v.string(), v.regex(/^[\w-]{1,64}$/, "Invalid id: Expected letters, digits, _ and -"));
 const Count = v.pipe(v.number(), v.integer(), v.minValue(0));
 const Time = v.pipe(Count, v.maxValue(8.64e15)); // The last millisecond that a Date can hold.
 
 export const Attachment = v.object({ name: v.string(), text: v.string() });
+export const Picture = v.object({
+  name: v.string(),
+  url: v.pipe(v.string(), v.regex(PICTURE_URL, "Invalid image: Expected a data: URL")),
+});
 
 const Message = v.object({
   id: Id,
   role: v.picklist(["user", "assistant"]),
   content: v.string(),
   attachments: v.optional(v.array(Attachment)),
+  images: v.optional(v.array(Picture)),
   thinking: v.optional(v.string()),
   model: v.optional(v.string()),
   /** A reply is "unfinished" while it is written, and stays so if its tab is killed. */
@@ -38,6 +44,7 @@ export const Chat = v.object({
 });
 
 export type Attachment = v.InferOutput<typeof Attachment>;
+export type Picture = v.InferOutput<typeof Picture>;
 export type Message = v.InferOutput<typeof Message>;
 export type Chat = v.InferOutput<typeof Chat>;
 

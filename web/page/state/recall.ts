@@ -5,6 +5,8 @@ import { fullText, type Message } from "./format.ts";
 
 /** A guess at the tokens that a template puts around a message. A prompt that is too long is retried. */
 const WRAPPING = 6;
+/** And at an image's tokens, which depend on its size and on the model. */
+const IMAGE = 280;
 const FULL = 3 / 4;
 const AFTER_DROPPING = 1 / 2;
 
@@ -15,7 +17,7 @@ const AFTER_DROPPING = 1 / 2;
  * go several at a time, and the next few replies start where the last one did.
  */
 export async function recall(model: Model, system: string, messages: Message[]) {
-  const { context } = model.info;
+  const { context, vision } = model.info;
   const size = async (text: string) => (await model.tokenizer.encode(text)).length + WRAPPING;
   const previous = messages.findLast((message) => message.context)?.context;
   const earliest = previous?.size === context ? Math.min(previous.dropped, messages.length - 1) : 0;
@@ -24,6 +26,7 @@ export async function recall(model: Model, system: string, messages: Message[]) 
   let lean: { dropped: number; tokens: number } | undefined;
   for (const [index, message] of [...messages.entries()].slice(earliest).reverse()) {
     tokens += await size(fullText(message));
+    if (vision) tokens += IMAGE * (message.images?.length ?? 0);
     if (!lean || (message.role === "user" && tokens <= context * AFTER_DROPPING)) {
       lean = { dropped: index, tokens };
     }

@@ -9,7 +9,7 @@ import { toast } from "./notices.ts";
 import { count, facts } from "./words.ts";
 
 const FORMAT = "jird-chats";
-const LARGEST_FILE = 50e6;
+const LARGEST_FILE = 500e6;
 const MOST_CHATS = 5000;
 
 const Envelope = v.object({ format: v.literal(FORMAT), version: v.number(), chats: v.array(v.unknown()) });
@@ -23,6 +23,7 @@ export function exportMarkdown({ title, system, messages }: Chat): void {
   const sections = messages.flatMap((message) => [
     message.role === "user" ? "## You" : `## ${message.model ?? "Assistant"}`,
     message.thinking?.trim().replace(/^/gm, "> "),
+    message.images?.map(({ name, url }) => `![${name.replace(/[[\]\\]/g, "\\$&")}](${url})`).join("\n"),
     fullText(message),
   ]);
   const parts = [`# ${title}`, system && `## System\n\n${system}`, ...sections];
@@ -68,6 +69,11 @@ function parse(name: string, text: string): Chat[] {
 }
 
 const substance = ({ title, created, system, messages }: Chat) =>
-  JSON.stringify([title, created, system, messages.map((message) => [message.role, fullText(message)])]);
+  JSON.stringify([
+    title,
+    created,
+    system,
+    messages.map((message) => [message.role, fullText(message), message.images]),
+  ]);
 
 const fileName = (title: string) => (title.match(/[\p{L}\p{M}\p{N}]+/gu) ?? ["chat"]).join("-").slice(0, 60);

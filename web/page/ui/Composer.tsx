@@ -1,18 +1,29 @@
-import { ArrowUp, Brain, FileText, Paperclip, Square, X } from "lucide-preact";
+import { ArrowUp, Brain, Camera, EyeOff, FileText, Image, Paperclip, Square, X } from "lucide-preact";
 import { useEffect } from "preact/hooks";
 import { benchmarking } from "../state/benchmark.ts";
+import { describe } from "../state/catalogue.ts";
 import { openChat } from "../state/chats.ts";
 import { live, send, stop } from "../state/conversation.ts";
-import { attach, attached, draft } from "../state/draft.ts";
+import { attach, attached, draft, pictures } from "../state/draft.ts";
 import { loading, running } from "../state/engine.ts";
 import { chatId } from "../state/route.ts";
 import { thinking } from "../state/settings.ts";
+import { attachOrTranscribe } from "../state/speech.ts";
 import { number } from "../state/words.ts";
 import { Button, GrowingText, IconButton, isPlainEnter, pickFiles } from "./controls.tsx";
+import { SpeechButtons, SpeechStatus } from "./Speech.tsx";
 
 /** On a touch screen the focus would raise the keyboard over the reply. */
 function focusPrompt(): void {
   if (matchMedia("(pointer: fine)").matches) document.getElementById("prompt")?.focus();
+}
+
+/** A word processor copies a picture of the selection along with it, and then the text is what was meant. */
+function paste(event: ClipboardEvent): void {
+  const { clipboardData: data } = event;
+  if (!data?.files.length || (data.getData("text/html") && data.getData("text/plain").trim())) return;
+  event.preventDefault();
+  attach([...data.files]);
 }
 
 export function Composer() {
@@ -22,7 +33,7 @@ export function Composer() {
     // The button that set the model to work is gone, and the focus with it.
     if (busy && document.activeElement === document.body) focusPrompt();
   }, [busy]);
-  const empty = !draft.value.trim() && !attached.value.length;
+  const empty = !draft.value.trim() && !attached.value.length && !pictures.value.length;
   const submit = (event: Event) => {
     event.preventDefault();
     if (!benchmarking.value) send();
@@ -38,7 +49,9 @@ export function Composer() {
   };
   return (
     <form class="composer" onSubmit={submit}>
+      <SpeechStatus />
       <Attached />
+      <Blind />
       <GrowingText
         id="prompt"
         aria-label="Message"
@@ -49,12 +62,24 @@ export function Composer() {
           draft.value = currentTarget.value;
         }}
         onKeyDown={onKeyDown}
+        onPaste={paste}
       />
       <div class="row">
         <IconButton
           icon={Paperclip}
           label="Attach a text file"
-          onClick={() => pickFiles({ multiple: true }, attach)}
+          onClick={() => pickFiles({ multiple: true }, attachOrTranscribe)}
+        />
+        <IconButton
+          icon={Image}
+          label="Add an image"
+          onClick={() => pickFiles({ accept: "image/*", multiple: true }, attach)}
+        />
+        <IconButton
+          id="camera"
+          icon={Camera}
+          label="Take a photo"
+          onClick={() => pickFiles({ accept: "image/*", capture: "environment" }, attach)}
         />
         <Button
           class="quiet toggle"
@@ -65,9 +90,10 @@ export function Composer() {
             thinking.value = !thinking.value;
           }}
         >
-          Think
+          <span class="word">Think</span>
         </Button>
         <ContextUse />
+        <SpeechButtons />
         {live.value ? (
           <IconButton key="stop" id="stop" class="primary" icon={Square} label="Stop" onClick={interrupt} />
         ) : (
@@ -87,9 +113,21 @@ export function Composer() {
 }
 
 function Attached() {
-  if (!attached.value.length) return null;
+  if (!attached.value.length && !pictures.value.length) return null;
   return (
     <ul class="attached" aria-label="Attached files">
+      {pictures.value.map(({ name, url }, index) => (
+        <li key={`picture ${index}`} class="picture">
+          <img src={url} alt={name} />
+          <IconButton
+            icon={X}
+            label={`Remove ${name}`}
+            onClick={() => {
+              pictures.value = pictures.value.toSpliced(index, 1);
+            }}
+          />
+        </li>
+      ))}
       {attached.value.map((file, index) => (
         <li key={index}>
           <FileText /> <span class="clipped">{file.name}</span>
@@ -106,6 +144,20 @@ function Attached() {
   );
 }
 
+function Blind() {
+  const now = running.value;
+  const shown = pictures.value.length || openChat.value?.messages.some(({ images }) => images?.length);
+  if (!now || now.model.info.vision || !shown) return null;
+  return (
+    <p class="remark blind" role="status">
+      <EyeOff class="sign" />
+      <span>
+        {describe(now.choice.source).name} cannot see images. <a href="#/models">Choose a model that can</a>
+      </span>
+    </p>
+  );
+}
+
 function ContextUse() {
   const last = openChat.value?.messages.findLast(({ context }) => context)?.context;
   const size = running.value?.model.info.context ?? last?.size;
@@ -116,7 +168,9 @@ function ContextUse() {
         <>
           <span class="ring" style={{ "--share": used / size }} />
           <span class="unseen">Context used: </span>
-          {number(used)} / {number(size)}
+          <span class="word">
+            {number(used)} / {number(size)}
+          </span>
         </>
       )}
     </small>

@@ -3,18 +3,23 @@
 import { useSignal } from "@preact/signals";
 import { useEffect } from "preact/hooks";
 import { filesChoice } from "../state/catalogue.ts";
-import { attach } from "../state/draft.ts";
 import { droppedFiles } from "../state/files.ts";
 import { attempt } from "../state/notices.ts";
 import { go, view } from "../state/route.ts";
+import { attachOrTranscribe } from "../state/speech.ts";
 import { chatWith, occupied } from "./ModelCard.tsx";
+import { VIEWS } from "./views.ts";
+
+const viewsOwn = () => VIEWS.find(({ path }) => path === view.value)?.drop;
 
 async function receive(transfer: DataTransfer): Promise<void> {
   const files = await droppedFiles(transfer);
   if (!files.length) throw new Error("The folder is empty.");
+  const own = viewsOwn();
+  if (own) return void (await own.receive(files));
   if (!files.some((file) => file.webkitRelativePath || /\.(gguf|safetensors)$/i.test(file.name))) {
     if (view.value !== "chat") go("#/");
-    return attach(files);
+    return attachOrTranscribe(files);
   }
   if (occupied.value) throw new Error("The model is at work. Stop it, then drop the files again.");
   chatWith(filesChoice(files));
@@ -32,5 +37,10 @@ export function DropZone() {
     };
     Object.assign(window, { ondragover: handle, ondragleave: handle, ondrop: handle });
   }, []);
-  return hovering.value ? <div class="drop">Drop text files to attach them, or a model to run it</div> : null;
+  return hovering.value ? (
+    <div class="drop">
+      {viewsOwn()?.hint ??
+        "Drop images or text files to attach them, audio to transcribe it, or a model to run it"}
+    </div>
+  ) : null;
 }

@@ -9,6 +9,7 @@ import { count, facts } from "../state/words.ts";
 import { Button, CopyButton, GrowingText, IconButton, isPlainEnter } from "./controls.tsx";
 import { Markdown } from "./Markdown.tsx";
 import { occupied } from "./ModelCard.tsx";
+import { ReadAloud } from "./Speech.tsx";
 
 interface Props {
   chat: Chat;
@@ -33,7 +34,7 @@ export function Question({ chat, message }: Props) {
   };
   const submit = async () => {
     const content = edited.value?.trimEnd() ?? "";
-    if (occupied.value || !(content || message.attachments)) return;
+    if (occupied.value || !(content || message.attachments || message.images)) return;
     edit();
     if (!(await resend(chat, { ...message, content }))) edit(content);
   };
@@ -45,6 +46,13 @@ export function Question({ chat, message }: Props) {
   };
   return (
     <article ref={article} class="user" aria-label="You">
+      {message.images && (
+        <div class="pictures">
+          {message.images.map(({ name, url }, index) => (
+            <img key={index} src={url} alt={name} />
+          ))}
+        </div>
+      )}
       {message.attachments?.map(({ name, text }, index) => (
         <details key={index} class="attachment">
           <summary>
@@ -93,6 +101,9 @@ export function Reply({ chat, message }: Props) {
           {count(context.dropped, "message")}.
         </p>
       )}
+      {writing && model && !tokens && question?.images && (
+        <p class="remark">Looking… The first image also loads the part of the model that sees.</p>
+      )}
       {thinking?.trim() && (
         <details class="thinking">
           <summary>
@@ -104,6 +115,7 @@ export function Reply({ chat, message }: Props) {
       <Markdown text={content} />
       <footer>
         {writing ? <span class="pulse" /> : <CopyButton text={content} label="Copy reply" />}
+        {!writing && <ReadAloud message={message} />}
         {!writing && last?.id === id && question?.role === "user" && (
           <IconButton
             icon={RefreshCw}

@@ -15,10 +15,12 @@ import {
 } from "../state/catalogue.ts";
 import { running } from "../state/engine.ts";
 import { attempt } from "../state/notices.ts";
+import { codecSource, LISTENERS, listenerSource, SPEAKERS, speakerSource } from "../state/speech-models.ts";
 import { bytes, facts, number } from "../state/words.ts";
 import { Button, Field, pickFiles } from "./controls.tsx";
 import { chatWith, ModelCard, occupied } from "./ModelCard.tsx";
 import { Progress } from "./ModelStatus.tsx";
+import { SpeechModels } from "./Speech.tsx";
 import { NoWebGpu } from "./Welcome.tsx";
 
 type Options = Omit<Choice, "source" | "files">;
@@ -28,9 +30,16 @@ const WEIGHTS = { auto: "Auto", q4: "4-bit", q8: "8-bit", f16: "16-bit", f32: "3
 /** They apply to whatever is started from this view, until the page is closed. */
 const options = signal<Options>({});
 
+const isForSpeech = (source: string) =>
+  /codec/i.test(source) ||
+  [...LISTENERS, ...SPEAKERS, listenerSource.value, speakerSource.value, codecSource.value].some((each) =>
+    sameSource(each, source),
+  );
+
 export function ModelsView() {
   // Files that were picked cannot be opened again unless the user picks them again.
-  const kept = saved.value?.filter(({ source }) => !source.startsWith("picked:")) ?? [];
+  const kept =
+    saved.value?.filter(({ source }) => !(source.startsWith("picked:") || isForSpeech(source))) ?? [];
   const all: Choice[] = [...catalogue.value, ...kept].map(({ source }) => ({ source }));
   if (running.value) all.push(running.value.choice);
   const distinct = all.filter((a, index) => all.findIndex((b) => sameSource(a.source, b.source)) === index);
@@ -46,6 +55,7 @@ export function ModelsView() {
         <ModelCard key={choice.source} choice={{ ...choice, ...options.value }} />
       ))}
       <Another />
+      <SpeechModels />
     </>
   );
 }

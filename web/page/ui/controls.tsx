@@ -45,9 +45,13 @@ export function CopyButton({ text, label, worded }: { text: string; label: strin
 }
 
 /** Opens the browser's file picker. */
-export function pickFiles(options: Partial<HTMLInputElement>, use: (files: File[]) => unknown): void {
+export function pickFiles(
+  { capture, ...options }: Partial<HTMLInputElement>,
+  use: (files: File[]) => unknown,
+): void {
   const input = document.getElementById("picker") as HTMLInputElement;
   Object.assign(input, { accept: "", multiple: false, webkitdirectory: false, value: "" }, options);
+  input.toggleAttribute("capture", !!capture); // It asks a phone for its camera.
   input.onchange = () => input.files?.length && use([...input.files]);
   input.click();
 }

@@ -1,0 +1,93 @@
+"""Images in the app: how they come in, how they are kept, and which models get them."""
+
+import base64
+import json
+from pathlib import Path
+
+import numpy as np
+from page_driver import HELLO
+from playwright.sync_api import expect
+
+from vision.vision_files import Seeing, asking, opened, part, picture, saved, turned
+
+PINNED = Path(__file__).with_name("chats-v1-images.json")
+ICON = saved(picture(90, 60, mode="RGBA"))
+TRANSFER = """([kind, bytes, texts]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([new Uint8Array(bytes)], `${kind}.png`, { type: "image/png" }));
+  for (const type of texts) data.setData(type, "A table");
+  const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
+  const event = new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, options);
+  return document.getElementById("prompt").dispatchEvent(event);
+}"""
+
+
+def file(name, data):
+    return {"name": name, "mimeType": f"image/{name.rpartition('.')[2]}", "buffer": data}
+
+
+def shown(app, name):
+    image = app.page.get_by_role("img", name=name, exact=True)
+    expect(image).not_to_have_js_property("naturalWidth", 0)
+    return image.get_attribute("src")
+
+
+def test_an_image_waits_for_a_model_that_sees_and_stays_with_its_chat(new_app, web_root):
+    seeing = Seeing(web_root / "apps/jird/models/seeing", "qwen3_5")
+    app = new_app(python=True)
+    app.start("./models/scripted/")
+    app.wait_for_model()
+    app.pick("Add an image", file("icon.png", ICON))
+    expect(app.page.locator(".blind")).to_contain_text("scripted cannot see images")
+    app.say("What?")
+    expect(app.error).to_contain_text("scripted cannot see images")
+    expect(app.prompt).to_have_value("What?")
+
+    app.start("./models/seeing/")
+    app.wait_for_model()
+    app.settings({"Longest reply": "6", "Temperature": "0"})
+    app.button("Send").click()
+    messages = [asking(part(ICON), "What?")]
+    used = seeing.inputs(messages)["input_ids"].shape[1] + 6
+    expect(app.page.locator("#context")).to_contain_text(f" {used} / ")
+    app.answer()
+
+    app.start("./models/scripted/")
+    app.wait_for_model()
+    assert app.ask("Go on") == HELLO
+    app.page.reload()
+    assert shown(app, "icon.png") == part(ICON)["image_url"]["url"]
+
+
+def test_paste_drop_photograph_and_remove(new_app):
+    app = new_app(has_touch=True, is_mobile=True, viewport={"width": 360, "height": 700})
+    expect(app.prompt).to_be_visible()
+    assert app.page.evaluate(TRANSFER, ["paste", list(ICON), ["text/html", "text/plain"]]), "text is meant"
+    for kind in ("paste", "drop"):
+        assert not app.page.evaluate(TRANSFER, [kind, list(ICON), ["text/html"]])
+        assert shown(app, f"{kind}.png").endswith(base64.b64encode(ICON).decode())
+
+    app.pick("Take a photo", file("photo.jpeg", turned(picture(4000, 3000), 6)))
+    assert app.page.locator("#picker").get_attribute("capture") is not None
+    kept = opened(part(shown(app, "photo.jpeg")))
+    assert kept.size == (1225, 1633)
+    assert np.abs(np.asarray(kept, float) - picture(1633, 1225).rotate(-90, expand=True)).mean() < 2
+    assert app.button("Send").bounding_box()["x"] + 44 <= 360
+
+    app.pick("Add an image", file("cut.png", ICON[:20]))
+    assert app.page.locator("#picker").get_attribute("capture") is None
+    expect(app.error).to_contain_text("cut.png is damaged")
+    app.button("Remove paste.png").click()
+    app.page.reload()
+    expect(app.page.locator(".attached img")).to_have_count(2)
+
+
+def test_a_chat_with_images_is_imported_and_exported_whole(new_app):
+    app, pinned = new_app(), json.loads(PINNED.read_bytes())
+    url = pinned["chats"][0]["messages"][0]["images"][0]["url"]
+    app.import_chats(PINNED.read_bytes().replace(url.encode(), b"https://example.com/a.png"))
+    expect(app.error).to_contain_text("images.0.url")
+    app.import_chats(PINNED.read_bytes())
+    app.chats.first.click()
+    assert shown(app, "dot.png") == url
+    assert app.exported() == pinned

@@ -1,0 +1,19 @@
+import pytest
+
+from engine.conftest import gpu, gpu_kernels, pytest_pyfunc_call  # noqa: F401
+from vision.vision_files import Seeing
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    return Seeing(tmp_path_factory.mktemp("qwen3_5"), "qwen3_5")
+
+
+@pytest.fixture(scope="session")
+def gemma(tmp_path_factory):
+    return Seeing(tmp_path_factory.mktemp("gemma4"), "gemma4", standardize=True)
+
+
+@pytest.fixture(params=["qwen", "gemma"])
+def seeing(request):
+    return request.getfixturevalue(request.param)
