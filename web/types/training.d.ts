@@ -14,7 +14,10 @@ export namespace train {
     options?: Omit<TrainOptions, "out"> & Omit<ResumeOptions, "onProgress">,
   ): Promise<RunEstimate>;
   /** What a run would find in each file. One that it would refuse has a `problem`. */
-  function describe(files: TrainingData, options?: { column?: string; signal?: AbortSignal }): Promise<DataFile[]>;
+  function describe(
+    files: TrainingData,
+    options?: { column?: string; signal?: AbortSignal },
+  ): Promise<DataFile[]>;
   /** A run's log points, up to its last checkpoint. */
   function history(name: string): Promise<Metrics[]>;
   /** Newest first. */
