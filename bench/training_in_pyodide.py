@@ -15,7 +15,7 @@ import numpy as np
 
 from jird import host
 from jird.compiler import NumPyBackend
-from jird.tasks.loading import open_backend
+from jird.tasks.settling import open_backend
 from jird.train import speed
 from jird.train.recipe import Recipe
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from gradients.twins import full
 from jird import graph as g
 from jird.compiler.synthetic import Synthetic
 from jird.compiler.transfer import read_weight
@@ -14,26 +15,21 @@ from jird.graph.backward import After, Rows
 from jird.graph.gradients import ELEMENTWISE, Tape
 from jird.graph.learning import CrossEntropy, Dropout, Feed, State
 
-KINDS = ["numpy", "gpu", "software"]
-
 
 class Case(Synthetic):
-    """`x` is the input, and `self[leaf]` is a leaf in PyTorch."""
+    """`self[leaf]` is a leaf's twin in PyTorch."""
 
     def __init__(self, backend):
         super().__init__()
         self.backend, self.leaves = backend, {}
 
     def input(self, tokens, width, batch=2):
-        self.x = self.slot(self.normal(batch, tokens, width), self.cursor(*[(0, tokens)] * batch))
-        return self.x, self[self.x]
+        x = self.slot(self.normal(batch, tokens, width), self.cursor(*[(0, tokens)] * batch))
+        return x, self[x]
 
     def __getitem__(self, leaf):
         values = torch.tensor((self.slots | self.weights)[leaf], dtype=torch.float64, requires_grad=True)
         return self.leaves.setdefault(leaf, values)
-
-    def small_bindings(self, nbytes):
-        self.backend.tuning = replace(self.backend.tuning, binding_bytes=nbytes)
 
     async def check(self, y, torch_y):
         dy = self.slot(self.normal(*y.shape), y.cursor)
@@ -43,9 +39,12 @@ class Case(Synthetic):
         totals = {w: self.matrix(*w.shape) if w.shape[1:] else self.vector(w.width) for w in trained}
         before = {w: self.weights[total].copy() for w, total in totals.items()}
         tape = Tape(totals)
-        dx = tape.pull(y, dy, self.x) * 1.0
-        found, *_ = await self.run(self.backend, [dx, *tape.sums.values()])
-        assert_close(found, self[self.x].grad.flatten(0, 1))
+        inputs = [leaf for leaf in self.leaves if isinstance(leaf, g.Slot)]
+        outputs = [tape.pull(y, dy, x) * 1.0 for x in inputs]
+        for x, found in zip(
+            inputs, await self.run(self.backend, [*outputs, *tape.sums.values()]), strict=False
+        ):
+            assert_close(found, self[x].grad.flatten(0, 1))
         for weight, total in totals.items():
             assert_close(await read_weight(self.backend, total) - before[weight], self[weight].grad)
 
@@ -56,13 +55,10 @@ def assert_close(found, wanted):
     assert np.abs(found - wanted).max() < 2e-5 * np.abs(wanted).max()
 
 
-@pytest.fixture(params=KINDS)
+# What only a software adapter runs is also met by default, in whole steps: see test_learner.py.
+@pytest.fixture(params=["numpy", "gpu", full("software")])
 def case(request, open_backend):
     return Case(open_backend(request.param))
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 async def test_elementwise(case):
@@ -90,9 +86,9 @@ async def test_through_a_packed_matrix(case, format):
 
 
 async def test_a_tied_table_in_shards(case):
-    case.small_bindings(16384)
-    (x, t), table = case.input(7, 45), case.matrix(101, 45)
-    ids = case.random.choice([0, 3, 3, 3, 3, 64, 100], (2, 7)).astype(np.int32)
+    case.backend.tuning = replace(case.backend.tuning, binding_bytes=16384)
+    (x, t), table = case.input(7, 44), case.matrix(100, 44)
+    ids = case.random.choice([0, 3, 3, 3, 3, 64, 99], (2, 7)).astype(np.int32)
     y = g.Linear(After(g.Gather(table, case.slot(ids, x.cursor)) + x), table)
     await case.check(y, F.linear(case[table][ids] + t, case[table]))
 
@@ -104,7 +100,7 @@ async def test_norm(case, size, heads, gained):
     await case.check(g.RMSNorm(x, gain or size, 1e-2), wanted.flatten(-2))
 
 
-@pytest.mark.parametrize("adjacent", [False, True])
+@pytest.mark.parametrize("adjacent", [False, full(True)])
 async def test_rope(case, adjacent):
     (x, t), table = case.input(7, 3 * 10), case.rope_table(7, 10)
     turn = torch.complex(*torch.tensor(table.value).double()[:, None].chunk(2, -1))
@@ -121,16 +117,14 @@ async def test_permute(case):
 
 
 @pytest.mark.parametrize(
-    "shape", [(37, 10, 3), full((96, 64, 1)), full((1, 2, 1)), full((70, 136, 2))], ids=str
+    "shape", [(37, 12, 3), full((37, 10, 3)), full((96, 64, 1)), full((1, 2, 1)), full((70, 136, 2))], ids=str
 )
 async def test_attention(case, shape):
     tokens, size, group = shape
-    x, t = case.input(tokens, 16)
-    weights = [case.matrix(heads * size, 16, g.F16) for heads in (2 * group, 2, 2)]
-    heads = [F.linear(t, case[weight]).unflatten(-1, (-1, size)).transpose(1, 2) for weight in weights]
+    qkv = [case.input(tokens, heads * size)[0] for heads in (2 * group, 2, 2)]
+    heads = [case[x].unflatten(-1, (-1, size)).transpose(1, 2) for x in qkv]
     wanted = F.scaled_dot_product_attention(*heads, is_causal=True, scale=2 * size**-0.5, enable_gqa=True)
-    y = g.Attention(*(g.Linear(After(x), weight) for weight in weights), size, 2 * size**-0.5)
-    await case.check(y, wanted.transpose(1, 2).flatten(2))
+    await case.check(g.Attention(*qkv, size, 2 * size**-0.5), wanted.transpose(1, 2).flatten(2))
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -169,3 +163,13 @@ async def test_cross_entropy(case, width, smoothing):
     loss, hit = (await case.backend.read(marks, 0, 36)).reshape(18, 2).T
     assert_close(loss, losses)
     assert np.array_equal(hit, t.flatten(0, 1).argmax(-1).numpy() == targets)
+
+
+async def test_an_overflow_of_f16_stays_visible(case):
+    x, _ = case.input(1, 8, batch=1)
+    case.slots[x][:] = [1 + 2**-12, 65504, -65504, 7e4, -1e9, np.nan, 0, -3]
+    narrowed = g.Permute(x, g.Constant(np.arange(8)))
+    narrowed.dtype = np.dtype(np.float16)
+    (found,) = (await case.run(case.backend, [narrowed * 1.0]))[0]
+    assert np.isfinite(found).tolist() == [True] * 3 + [False] * 3 + [True] * 2
+    assert found[np.isfinite(found)].tolist() == [1, 65504, -65504, 0, -3]

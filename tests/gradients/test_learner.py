@@ -1,27 +1,26 @@
 """Whole training steps, against PyTorch's."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from gradients.twins import ARCHITECTURES, batches, run, started, torch_run, torch_score, twins
+import jird
+from checkpoints import save_tiny
+from gradients.twins import ARCHITECTURES, batches, full, run, started, torch_run, torch_score, twins
 from jird import graph as g
-from jird.compiler import NumPyBackend, Shard, lower
+from jird.compiler import Bank, NumPyBackend, Shard, lower
 from jird.errors import DeviceError, RequestError, UnsupportedError
 from jird.graph import learning
 from jird.train import learner as learners
-from jird.train import step
+from jird.train import speed, step
 from jird.train.learner import DivergedError, Learner
 from jird.train.recipe import Recipe
 
 RECIPE = Recipe(steps=20, batch=2, context=19, learning_rate=3e-3, warmup=3)
 SHORT = replace(RECIPE, steps=6)
 NOISY = replace(SHORT, dropout=0.1, layer_drop=0.2, accumulation=2, seed=5)
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def losses(metrics):
@@ -38,13 +37,13 @@ async def follows(architecture, recipe, backend, trained=None, within=1e-3):
     return learner, model, metrics, accuracy
 
 
-QUICK = {("nanogpt-v2", "gpu"), ("qwen3", "software")}
+KINDS = ["numpy", full("software"), full("gpu")]
 
 
 @pytest.mark.parametrize(
     ("architecture", "kind"),
     [
-        (each, kind) if kind == "numpy" or (each, kind) in QUICK else full(each, kind)
+        (each, kind) if kind == "numpy" or (each, kind) == ("nanogpt-v2", "software") else full(each, kind)
         for each in ARCHITECTURES
         for kind in ("numpy", "gpu", "software")
     ],
@@ -62,11 +61,40 @@ async def test_twenty_steps_follow_pytorch(open_backend, architecture, kind):
         assert score.tokens == (targets >= 0).sum()
 
 
-@pytest.mark.parametrize("kind", ["numpy", "software", full("gpu")])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_accumulation_smoothing_chunks_and_recomputation(open_backend, kind, monkeypatch):
     monkeypatch.setattr(step, "LOGITS_BYTES", 4 * 263 * 14)  # three chunks, of which the last runs over
     recipe = replace(SHORT, accumulation=3, label_smoothing=0.1, recompute=True, clip=0)
     await follows("qwen3", recipe, open_backend(kind))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("format", [g.Q4, full(g.Q8), full(g.F16)], ids=lambda each: each.name)
+async def test_a_weight_learns_through_a_frozen_packed_base(open_backend, kind, format):
+    network, model = twins("qwen2", format)
+    learner, backend = Learner(network, SHORT, ["model.layers.0.mlp.up_proj.weight"]), open_backend(kind)
+    await learner.start(backend)
+    for name, parameter in model.named_parameters():
+        weight, values = learner.weights[name], parameter.detach().numpy()
+        if weight.format is not g.F32:
+            words = weight.format.pack(values)
+            values[:] = weight.format.unpack(words, weight.width)
+        if weight.format is g.F32 or kind == "numpy":
+            learner.write(name, values)
+        else:
+            backend.gpu.write(backend.buffer(Bank((weight,)).whole()), words.tobytes())
+    wanted = torch_run(model, SHORT, learner.trained)
+    metrics = await run(learner, batches(SHORT))
+    assert np.array([(each.loss, each.gradient_norm) for each in metrics]) == pytest.approx(
+        wanted[:, ::2], abs=1e-3
+    )
+
+
+async def test_a_long_step_goes_in_parts(open_backend):
+    backend = open_backend("software")
+    backend.tuning = replace(backend.tuning, dispatch_flops=4e5)
+    learner, *_ = await follows("nanogpt-v2", SHORT, backend)
+    assert 0 < learner._paced(backend.tuning).submit < len(lower(learner.outputs, backend.tuning)) / 3
 
 
 async def test_chosen_weights():
@@ -75,7 +103,7 @@ async def test_chosen_weights():
     assert len(learner.state) == 3 * len(trained) + 1
 
 
-@pytest.mark.parametrize("kind", ["numpy", "software", full("gpu")])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_mixed_precision_stays_close(open_backend, kind):
     """f16 has 11 bits, so it is held to 2e-2, and must differ from f32 by more than rounding."""
     _, _, metrics, _ = await follows(
@@ -86,7 +114,7 @@ async def test_mixed_precision_stays_close(open_backend, kind):
     assert {each.loss_scale for each in metrics} == {learners.FIRST_SCALE}
 
 
-@pytest.mark.parametrize("kind", ["numpy", "software"])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_the_loss_scale_falls_after_an_overflow_and_rises_again(open_backend, kind):
     recipe = replace(RECIPE, steps=12, precision="mixed")
     learner, model = await started("nanogpt-v2", recipe, open_backend(kind))
@@ -105,20 +133,20 @@ async def test_the_loss_scale_falls_after_an_overflow_and_rises_again(open_backe
 
 @pytest.mark.parametrize("kind", ["numpy", "software"])
 async def test_a_loss_that_is_not_finite_stops_the_updates(open_backend, kind):
-    learner, _ = await started("qwen3", RECIPE, open_backend(kind))
+    learner, _ = await started("nanogpt-v2", RECIPE, open_backend(kind))
     first, *rest = batches(RECIPE)
     await run(learner, [first])
     name = "model.layers.0.mlp.up_proj.weight"
     good = await learner.read(name)
-    learner.write("model.norm.weight", np.full(50, np.inf))
+    learner.write(name, good * 1e30)
     await learner.step(*rest[0])
-    learner.write("model.norm.weight", np.ones(50))
+    learner.write(name, good)
     with pytest.raises(DivergedError, match=r"at step 2: .* below 0.003"):
         await run(learner, rest[1:3])
     assert np.array_equal(await learner.read(name), good)
 
 
-@pytest.mark.parametrize("kind", ["numpy", full("software"), full("gpu")])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_a_seed_repeats_a_run_and_a_resumed_one_is_the_same(open_backend, kind):
     whole, _ = await started("llama", NOISY, open_backend(kind))
     wanted = await run(whole, batches(NOISY))
@@ -152,7 +180,7 @@ async def test_metrics_outlast_the_log(monkeypatch):
 
 async def test_the_estimate_is_what_gets_allocated(open_backend, gpu):
     backend, before = open_backend("software"), gpu.allocated
-    learner = Learner(twins("qwen3")[0], RECIPE)
+    learner = Learner(twins("nanogpt-v2")[0], RECIPE)
     estimate = learner.nbytes(backend)
     assert gpu.allocated == before
     await learner.start(backend)
@@ -209,6 +237,28 @@ async def test_refusals():
     learner, _ = await started("nanogpt-v2", RECIPE, NumPyBackend())
     with pytest.raises(RequestError, match="vocabulary of 263"):
         await learner.step(np.zeros((2, 19), int), np.full((2, 19), 263))
-    network.layers[0].mlp.activation = g.sin
-    with pytest.raises(UnsupportedError, match="no gradient for sin"):
-        Learner(network, RECIPE)
+
+
+@pytest.mark.parametrize(
+    ("family", "op"),
+    [
+        ("gpt2", "LayerNorm"),
+        ("gemma3_text", "attention with a window"),
+        ("lfm2", "ShortConvolution"),
+        ("qwen3_5_text", "DeltaRule"),
+        ("gemma4_text", "tanh"),
+    ],
+)
+async def test_other_families_are_refused_by_an_op(tmp_path, family, op):
+    save_tiny(tmp_path, family)
+    model = await jird.load(tmp_path, device="cpu")
+    with closing(model), pytest.raises(UnsupportedError, match=f"no gradient for {op}"):
+        Learner(model._decoder.network, RECIPE)
+
+
+async def test_the_benchmark_reports_its_rate(monkeypatch):
+    monkeypatch.setattr(speed, "SIZES", speed.SIZES | {"layers": 1, "width": 32, "vocab": 64})
+    monkeypatch.setattr(speed, "PATIENCE", 0.2)
+    report = await speed.bench("cpu")
+    assert report["train_tps"] == pytest.approx(128 / report["step_ms"] * 1e3)
+    assert report["last_loss"] != report["first_loss"] == pytest.approx(np.log(64), abs=0.3)

@@ -4,6 +4,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -16,6 +17,10 @@ from jird.weights import Config, Stored, Weights
 
 ARCHITECTURES = ["nanogpt-v1", "nanogpt-v2", "llama", "qwen2", "qwen3"]
 VOCABULARY = 263
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 class NanoGPT(torch.nn.Module):
@@ -68,7 +73,7 @@ class NanoGPT(torch.nn.Module):
 def twins(architecture, format=g.F32, **settings):
     """(Jird's network, PyTorch's)."""
     if architecture.startswith("nanogpt"):
-        config = scratch.config(architecture, layers=2, width=36, heads=3, context=64, vocabulary=VOCABULARY)
+        config = scratch.config(architecture, layers=2, width=48, heads=3, context=64, vocabulary=VOCABULARY)
         model = NanoGPT(config)
     else:
         with TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@
 #set results = (("dk", "ds", "q", heads), ("dv", "p", "dy", heads + kv_heads)) if keys else (("dq", "ds", "k", 0),)
 #set owned = (size + 31) // 32
 #for _, weights, _, _ in results
-var<workgroup> all_{{ weights }}: array<vec4f, 32 * 9>;  // [other token][row of threads], padded for the banks
+var<workgroup> all_{{ weights }}: array<vec4f, 256>;  // for each other token and row of threads
 #endfor
 
 @compute @workgroup_size(8, 8)
@@ -38,15 +38,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) place
     for (var tile = 0u; tile <= first; tile += 32u) {
 #endif
         let others = tile + place.x + vec4u(0u, 8u, 16u, 24u);
-        let other_rows = rows_of(group.z, others);
-        let scores = dots_{{ own_x }}_{{ other_x }}(rows, head, other_rows, other_head) * {{ scale }};
-        let dp = dots_{{ own_y }}_{{ other_y }}(rows, head, other_rows, other_head);
+        let scores = dots_{{ own_x }}_{{ other_x }}(group.z, first, head, tile, other_head, place.xy) * {{ scale }};
+        let dp = dots_{{ own_y }}_{{ other_y }}(group.z, first, head, tile, other_head, place.xy);
         workgroupBarrier();
     #for j in range(4)
         {
             let other = vec4u(others[{{ j }}]);
         #if keys
-            let total = totals[other_rows[{{ j }}] * HEADS + other_head];
+            let total = totals[rows_of(group.z, other).x * HEADS + other_head];
             let seen = (own <= other) & (other < vec4u(TOKENS));
         #else
             let seen = other <= own;
@@ -54,7 +53,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) place
             let p = select(vec4f(), relative(scores[{{ j }}], vec4f(total[0])), seen);
             let ds = p * (dp[{{ j }}] - total[1]) * {{ scale }};
         #for _, weights, _, _ in results
-            all_{{ weights }}[(place.x + {{ 8 * j }}u) * 9u + place.y] = {{ weights }};
+            all_{{ weights }}[staged_at(place.x, place.y) + {{ 64 * j }}u] = {{ weights }};
         #endfor
         }
     #endfor
@@ -63,7 +62,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) place
             let mixed_rows = rows_of(group.z, tile + four + vec4u(0u, 1u, 2u, 3u));
         #for j in range(4)
             #for name, weights, source, _ in results
-            let {{ weights }}{{ j }} = all_{{ weights }}[(four + {{ j }}u) * 9u + place.y];
+            let {{ weights }}{{ j }} = all_{{ weights }}[staged_at(four % 8u + {{ j }}u, place.y) + four / 8u * 64u];
                 #for i in range(owned)
             {{ name }}{{ i }} = mix_in({{ name }}{{ i }}, {{ source }}_quad(mixed_rows[{{ j }}], other_head, place.x + {{ 8 * i }}u), {{ weights }}{{ j }});
                 #endfor

@@ -1,4 +1,6 @@
-// Sorts a batch's tokens by id, and then by place. Each thread counts the tokens that come before its own.
+// Sorts a batch's tokens by id, and then by place. A team counts the tokens that come before its own.
+
+#include "train/team.wgsl"
 
 {{ bind.ids }} ids: array<vec4u>;
 {{ bind.order }} order: array<u32>;
@@ -6,13 +8,14 @@
 const COUNT = {{ count }}u;
 
 @compute @workgroup_size(64)
-fn main(@builtin(global_invocation_id) id: vec3u) {
-    if id.x >= COUNT { return; }
-    let mine = vec4u(ids[id.x / 4u][id.x % 4u]);
-    var before = vec4u();
-    for (var quad = 0u; quad < (COUNT + 3u) / 4u; quad++) {
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let token = id.x / TEAM;
+    let mine = vec4u(ids[token / 4u][token % 4u]);
+    var before = vec4f();
+    for (var quad = thread % TEAM; quad < (COUNT + 3u) / 4u; quad += TEAM) {
         let places = quad * 4u + vec4u(0u, 1u, 2u, 3u);
-        before += vec4u(ids[quad] < mine + vec4u(places < vec4u(id.x))) * vec4u(places < vec4u(COUNT));
+        before += vec4f((ids[quad] < mine + vec4u(places < vec4u(token))) & (places < vec4u(COUNT)));
     }
-    order[before.x + before.y + before.z + before.w] = id.x;
+    let rank = u32(dot(team_sum(before, thread), vec4f(1.0)));
+    if token < COUNT && thread % TEAM == 0u { order[rank] = token; }
 }

@@ -1,9 +1,9 @@
 // out = a · b, or aᵀ · b if it is `turned`: the gradient of a projection's input, or of its weights.
 // b is an activation, or a shard of packed weights, which is read along its rows as it lies.
 //
-// A thread keeps some rows by some quads of sums in registers. A workgroup walks the depth in stages, which
-// it puts in workgroup memory, and fetches the next while it multiplies. The grid's third axis splits the depth.
-// A software adapter has no stages: each thread loads what it needs.
+// A thread keeps eight rows of one quad in registers. A workgroup takes 64 rows by 16 quads, and walks the depth
+// in stages of 16, which it puts in workgroup memory. It fetches the next while it multiplies. The grid's third
+// axis splits the depth. Unless it is `staged`, a workgroup takes eight rows, and threads load what they need.
 
 #include "parts/bindings.wgsl"
 #include "parts/tail.wgsl"
@@ -12,11 +12,10 @@
 #endif
 
 #set m, n, k = sizes
-#set depth = tile.depth or 4
-#set threads = tile.down * tile.across
-#set tall, wide = tile.rows * tile.down, tile.quads * tile.across
+#set depth, lines = (16, 8) if staged else (4, 1)
 #set reach = -(-k // (splits * depth)) * depth
 const DEPTH = {{ depth }}u;
+const REACH = {{ reach }}u;  // the depth of a split
 
 // Loads are clamped to what exists. Past the end of the depth b is zero, so what a gives there has no effect.
 fn load_a(row: u32, quad: u32) -> vec4f {
@@ -30,90 +29,78 @@ fn load_b(row: u32, quad: u32) -> vec4f {
     return {{ "values" if reach * splits == k else "select(vec4f(), values, row < %du)" % k }};
 }
 
-#if tile.depth
-// [depth][quads of rows] if a is turned, else [quads of depth][rows], padded to spread the writes over the banks.
-#set pitch = tall // 4 if turned else tall + 32 // depth
-#set a_line = tall // 4 if turned else depth // 4
-var<workgroup> a_tile: array<vec4f, {{ pitch * (depth if turned else depth // 4) }}>;
-var<workgroup> b_tile: array<vec4f, {{ wide * depth }}>;
+#if staged
+// a is [depth][quads of rows] if it is turned, and else [quads of depth][rows], padded for the memory's banks.
+var<workgroup> a_tile: array<vec4f, 4 * 66>;
+var<workgroup> b_tile: array<vec4f, 256>;
 
 #macro fetch_stage(declare, start)
-    #for i in range(0, tall * depth // 4, threads)
-    {{ declare }}next_a{{ i }} = load_a(
-        {{ start if turned else "top" }} + thread / {{ a_line }}u + {{ i // a_line }}u,
-        {{ "top" if turned else start }} / 4u + thread % {{ a_line }}u,
-    );
-    #endfor
-    #for i in range(0, wide * depth, threads)
-    {{ declare }}next_b{{ i }} = load_b({{ start }} + thread / {{ wide }}u + {{ i // wide }}u, left + thread % {{ wide }}u);
+    #for i in range(2)
+        #if turned
+    {{ declare }}next_a{{ i }} = load_a({{ start }} + thread / 16u + {{ 8 * i }}u, top / 4u + thread % 16u);
+        #else
+    {{ declare }}next_a{{ i }} = load_a(top + thread / 4u + {{ 32 * i }}u, {{ start }} / 4u + thread % 4u);
+        #endif
+    {{ declare }}next_b{{ i }} = load_b({{ start }} + thread / 16u + {{ 8 * i }}u, group.x * 16u + thread % 16u);
     #endfor
 #endmacro
 #endif
 
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size({{ 16 * lines }})
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let top = group.y * {{ tall }}u;
-    let left = group.x * {{ wide }}u;
-    let begin = group.z * {{ reach }}u;
-#if tile.depth
+    let top = group.y * {{ 8 * lines }}u;
+    let begin = group.z * REACH;
+#if staged
     // Four neighbours form a square, as in matmul.wgsl. The mins spare the compiler's own checks of bounds.
-    let across = min(thread / 4u % {{ tile.across // 2 }}u * 2u + thread % 2u, {{ tile.across - 1 }}u);
-    let down = min(thread / {{ 2 * tile.across }}u * 2u + thread / 2u % 2u, {{ tile.down - 1 }}u);
+    let across = min(thread / 4u % 8u * 2u + thread % 2u, 15u);
+    let down = min(thread / 32u * 2u + thread / 2u % 2u, 7u);
 {{ fetch_stage("var ", "begin") }}
 #else
     let across = thread;
     let down = 0u;
 #endif
-#for r in range(tile.rows)
-    #for q in range(tile.quads)
-    var sums{{ r }}_{{ q }} = vec4f();
-    #endfor
+    let quad = group.x * 16u + across;
+#for r in range(8)
+    let row{{ r }} = top + {{ "down * 4u + %du" % (r // 4 * 4 * lines + r % 4) if turned else "down + %du" % (r * lines) }};
+    var sums{{ r }} = vec4f();
 #endfor
 
-    for (var start = begin; start < begin + {{ reach }}u; start += DEPTH) {
-    #if tile.depth
-        #for i in range(0, tall * depth // 4, threads)
-        a_tile[{{ "thread + %du" % i if turned else "thread %% %du * %du + thread / %du + %du" % (a_line, pitch, a_line, i // a_line) }}] = next_a{{ i }};
-        #endfor
-        #for i in range(0, wide * depth, threads)
-        b_tile[thread + {{ i }}u] = next_b{{ i }};
+    for (var start = begin; start < begin + REACH; start += DEPTH) {
+    #if staged
+        #for i in range(2)
+        a_tile[{{ "thread + %du" % (128 * i) if turned else "thread %% 4u * 66u + thread / 4u + %du" % (32 * i) }}] = next_a{{ i }};
+        b_tile[thread + {{ 128 * i }}u] = next_b{{ i }};
         #endfor
         workgroupBarrier();
-        let next = min(start + DEPTH, begin + {{ reach }}u - DEPTH);
+        let next = min(start + DEPTH, begin + REACH - DEPTH);
 {{ fetch_stage("    ", "next") }}
     #endif
     #for d in range(depth)
         #if turned
-            #for h in range(tile.rows // 4)
-        let a{{ d }}_{{ h }} = {{ "a_tile[down + %du]" % (d * pitch + h * tile.down) if tile.depth else "load_a(start + %du, top / 4u + %du)" % (d, h) }};
+            #for h in range(2)
+        let a{{ d }}_{{ h }} = {{ "a_tile[down + %du]" % (16 * d + 8 * h) if staged else "load_a(start + %du, top / 4u + %du)" % (d, h) }};
             #endfor
         #elif d % 4 == 0
-            #for r in range(tile.rows)
-        let a{{ d }}_{{ r }} = {{ "a_tile[down + %du]" % (d // 4 * pitch + r * tile.down) if tile.depth else "load_a(top + %du, start / 4u)" % r }};
+            #for r in range(8)
+        let a{{ d }}_{{ r }} = {{ "a_tile[down + %du]" % (d // 4 * 66 + 8 * r) if staged else "load_a(row%d, start / 4u)" % r }};
             #endfor
         #endif
-        #for q in range(tile.quads)
-        let b{{ d }}_{{ q }} = {{ "b_tile[across + %du]" % (d * wide + q * tile.across) if tile.depth else "load_b(start + %du, left + across)" % d }};
-            #for r in range(tile.rows)
-            #set a = "a%d_%d[%d]" % ((d, r // 4, r % 4) if turned else (d // 4 * 4, r, d % 4))
-        sums{{ r }}_{{ q }} = fma(b{{ d }}_{{ q }}, vec4f({{ a }}), sums{{ r }}_{{ q }});
-            #endfor
+        let b{{ d }} = {{ "b_tile[across + %du]" % (16 * d) if staged else "load_b(start + %du, quad)" % d }};
+        #for r in range(8)
+        #set a = "a%d_%d[%d]" % ((d, r // 4, r % 4) if turned else (d // 4 * 4, r, d % 4))
+        sums{{ r }} = fma(b{{ d }}, vec4f({{ a }}), sums{{ r }});
         #endfor
     #endfor
-        {{ "workgroupBarrier();" if tile.depth }}
+        {{ "workgroupBarrier();" if staged }}
     }
 
-#for r in range(tile.rows)
-    #for q in range(tile.quads)
-    finish(
-        top + {{ "(down + %du) * 4u + %du" % (r // 4 * tile.down, r % 4) if turned else "down + %du" % (r * tile.down) }},
-        left + across + {{ q * tile.across }}u, group.z, sums{{ r }}_{{ q }},
-    );
-    #endfor
+    if quad * 4u >= {{ n }}u { return; }
+    // The whole tail comes before the first store. Otherwise each of its loads waits for the store before it.
+    let base = ({{ first_split }}u + group.z) * {{ m }}u;
+#for r in range(8)
+    sums{{ r }} = tail_quad(base + row{{ r }}, quad * 4u, sums{{ r }});
 #endfor
-}
-
-fn finish(row: u32, quad: u32, split: u32, sums: vec4f) {
-    let at = ({{ first_split }}u + split) * {{ m }}u + row;
-    if row < {{ m }}u && quad * 4u < {{ n }}u { set_out_quad(at, 0u, quad, tail_quad(at, quad * 4u, sums)); }
+#for r in range(8)
+    if row{{ r }} < {{ m }}u { set_out_quad(base + row{{ r }}, 0u, quad, sums{{ r }}); }
+#endfor
 }

@@ -18,10 +18,44 @@ fn rows_of(batch: u32, tokens: vec4u) -> vec4u {
     return batch * TOKENS + min(tokens, vec4u(TOKENS - 1u));
 }
 
+#if staged
+var<workgroup> stage: array<vec4f, 512>;  // eight quads of each own token, then of each other
+#endif
+
+// A quad of the first of a line's four tokens. The xor spreads the writes and the reads over the memory's banks.
+fn staged_at(line: u32, quad: u32) -> u32 { return min(line * 8u + (quad ^ line), 63u); }
+
 // dots_a_b(...)[j] is the dot products of the own tokens' heads of `a` with the j-th other token's head of `b`.
 #macro dots(a, b)
-fn dots_{{ a }}_{{ b }}(own: vec4u, own_head: u32, others: vec4u, other_head: u32) -> mat4x4f {
+fn dots_{{ a }}_{{ b }}(batch: u32, first: u32, own_head: u32, tile: u32, other_head: u32, place: vec2u) -> mat4x4f {
     var sums = mat4x4f();
+    let own = rows_of(batch, first + place.y * 4u + vec4u(0u, 1u, 2u, 3u));
+#if staged
+    let others = rows_of(batch, tile + place.y + vec4u(0u, 8u, 16u, 24u));
+    for (var start = 0u; start < QUADS; start += 8u) {
+    #for j in range(4)
+        let own{{ j }} = {{ a }}_quad(own[{{ j }}], own_head, start + place.x);
+        let other{{ j }} = {{ b }}_quad(others[{{ j }}], other_head, start + place.x);
+    #endfor
+        workgroupBarrier();
+    #for j in range(4)
+        stage[staged_at(place.y, place.x) + {{ 64 * j }}u] = own{{ j }};
+        stage[staged_at(place.y, place.x) + {{ 64 * j + 256 }}u] = other{{ j }};
+    #endfor
+        workgroupBarrier();
+    #for quad in range([(size + 3) // 4, 8] | min)
+        let mine{{ quad }} = transpose(mat4x4f(
+        #for t in range(4)
+            stage[staged_at(place.y, {{ quad }}u) + {{ 64 * t }}u],
+        #endfor
+        ));
+        #for j in range(4)
+        sums[{{ j }}] = multiply_add(mine{{ quad }}, stage[staged_at(place.x, {{ quad }}u) + {{ 64 * j + 256 }}u], sums[{{ j }}]);
+        #endfor
+    #endfor
+    }
+#else
+    let others = rows_of(batch, tile + place.x + vec4u(0u, 8u, 16u, 24u));
     for (var quad = 0u; quad < QUADS; quad++) {
         let mine = transpose(mat4x4f(
         #for t in range(4)
@@ -32,6 +66,7 @@ fn dots_{{ a }}_{{ b }}(own: vec4u, own_head: u32, others: vec4u, other_head: u3
         sums[{{ j }}] = multiply_add(mine, {{ b }}_quad(others[{{ j }}], other_head, quad), sums[{{ j }}]);
     #endfor
     }
+#endif
     return sums;
 }
 #endmacro

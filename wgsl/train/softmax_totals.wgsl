@@ -17,7 +17,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) place
     var total = vec4f();
     for (var tile = 0u; tile <= first; tile += 32u) {
         let others = tile + place.x + vec4u(0u, 8u, 16u, 24u);
-        let scores = dots_q_k(rows, head, rows_of(group.z, others), head / GROUP) * {{ scale }};
+        let scores = dots_q_k(group.z, first, head, tile, head / GROUP, place.xy) * {{ scale }};
     #for j in range(4)
         {
             let seen = vec4u(others[{{ j }}]) <= own;

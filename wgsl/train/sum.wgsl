@@ -4,6 +4,8 @@
 #include "parts/tail.wgsl"
 
 #set rows, width, count = sizes
+#set together = [-(-count // rows), 8] | min
+const COUNT = {{ count }}u;
 const ROWS = {{ rows }}u;
 const QUADS = {{ (width + 3) // 4 }}u;
 
@@ -13,7 +15,11 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) group
         let at = i / QUADS;
         let quad = i % QUADS;
         var sums = vec4f();
-        for (var row = at; row < {{ count }}u; row += ROWS) { sums += x_quad(row, 0u, quad); }
+        for (var row = at; row < COUNT; row += {{ together }}u * ROWS) {
+        #for j in range(together)
+            sums += select(vec4f(), x_quad(row + {{ j }}u * ROWS, 0u, quad), row + {{ j }}u * ROWS < COUNT);
+        #endfor
+        }
         set_out_quad(at, 0u, quad, tail_quad(at, quad * 4u, sums));
     }
 }

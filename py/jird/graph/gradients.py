@@ -115,4 +115,4 @@ def _spreads_a_column(node: Elementwise) -> bool:
 def _name(node: Tensor) -> str:
     if isinstance(node, Attention):
         return "attention with a window or without a causal mask"
-    return node.function if isinstance(node, Elementwise) else type(node).__name__
+    return node.function.removeprefix("safe_") if isinstance(node, Elementwise) else type(node).__name__

@@ -1,13 +1,14 @@
 """A network that learns on a back end: batches go in, and metrics and weights come out."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Collection
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jird.compiler import Backend, NumPyBackend, Shard, lower
+from jird.compiler import Backend, NumPyBackend, Shard, Tuning, lower
 from jird.compiler.transfer import read_weight, write_weight
 from jird.errors import DeviceError, RequestError, UnsupportedError
 from jird.graph import F32, Array, Tensor, Weight, in_order
@@ -17,6 +18,7 @@ from jird.graph.sampling import scramble
 from jird.layers import Step
 from jird.models import LanguageModel
 from jird.tasks.blueprint import trace_step
+from jird.together import together
 from jird.train.passes import Live
 from jird.train.recipe import Recipe
 from jird.train.step import LOG_STEPS, Graphs
@@ -54,17 +56,12 @@ class Learner:
         self, network: LanguageModel, recipe: Recipe, trained: Collection[str] | None = None
     ) -> None:
         self.recipe = recipe
-
-        found = {
-            node.name: node
-            for node in in_order(trace_step(network, Step(1, None)))
-            if isinstance(node, Weight)
-        }
-        if trained is not None and (not trained or set(trained) - set(found)):
-            raise RequestError(
-                f"The model has no weight {min(set(trained) - set(found), default='')} to train."
-            )
+        nodes = in_order(trace_step(network, Step(1, None)))
+        found = {node.name: node for node in nodes if isinstance(node, Weight)}
+        if unknown := sorted(set(trained or ()) - set(found)):
+            raise RequestError(f"The model has no weight {unknown[0]} to train.")
         self.trained = [name for name in found if trained is None or name in trained]
+        assert self.trained
         self.weights = found | {name: _master(found[name]) for name in self.trained}
         self.network = Live(network, {found[name]: self.weights[name] for name in self.trained})
         try:
@@ -96,13 +93,13 @@ class Learner:
     async def start(self, backend: Backend) -> None:
         """Starts afresh on a back end, which has no weights yet."""
         self.backend, graphs = backend, self.graphs
-        self._step, self._evaluate = await asyncio.gather(
-            *map(backend.compile, (graphs.step, graphs.evaluation))
+        self._step, self._evaluate = await together(
+            backend.compile(graphs.step, self._paced(backend.tuning)), backend.compile(graphs.evaluation)
         )
-        for weight, moments in graphs.moments.items():
-            for each in (graphs.gradients[weight], *moments):
-                if isinstance(backend, NumPyBackend):
-                    backend.array(each)[...] = 0
+        if isinstance(backend, NumPyBackend):
+            for weight, moments in graphs.moments.items():
+                for each in (graphs.gradients[weight], *moments):
+                    backend.array(each)
         backend.write(graphs.cursor, np.tile([0, self.recipe.context], self.recipe.batch))
         self.write(OPTIMISER, np.array(State(scale=FIRST_SCALE if self.recipe.precision == "mixed" else 1)))
         await backend.check()
@@ -162,6 +159,16 @@ class Learner:
         self.backend.write(self.graphs.state, values)
         self.steps = self._logged = int(State(*values).step)
         self._reads: list[tuple[range, Awaitable[Array], Awaitable[Array]]] = []
+
+    def _paced(self, tuning: Tuning) -> Tuning:
+        """A batch that would hold the GPU for over a second goes in parts, lest a watchdog end it."""
+        matrices = sum(math.prod(weight.shape) for weight in self.weights.values())
+        parts = math.ceil(
+            6 * matrices * self.recipe.batch * self.recipe.context / (10 * tuning.dispatch_flops)
+        )
+        if parts == 1 or tuning.submit:
+            return tuning
+        return replace(tuning, submit=math.ceil(len(lower(self.outputs, tuning)) / parts))
 
     def _check(self, ids: Array, targets: Array) -> None:
         assert ids.shape == targets.shape == (len(ids), self.recipe.context)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jird.compiler import Backend, Dispatch, GpuBackend, lower, measure
-from jird.tasks.loading import open_backend
+from jird.tasks.settling import open_backend
 from jird.train import scratch
 from jird.train.learner import Learner
 from jird.train.recipe import Recipe

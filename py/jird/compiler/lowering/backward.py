@@ -71,6 +71,7 @@ def attention_gradient(builder: Builder, node: AttentionGradient) -> None:
         "heads": attention.heads,
         "kv_heads": attention.kv_heads,
         "scale": attention.scale,
+        "staged": builder.tuning.team > 1,
     }
     product = batch * tokens * tokens * attention.width  # the flops of one, under the causal mask
     tiles = ceil(tokens, TILE)

@@ -12,21 +12,8 @@ from jird.graph import Tensor, Weight
 from jird.graph.backward import AddColumns, AddProducts, AddRows, InputGradient
 
 ADDED = "y0 + out_at(at, column)"
-BUSY_WORKGROUPS = 512  # a product with fewer tiles is split along its depth
+BUSY_WORKGROUPS = 528  # a product with fewer tiles is split along its depth
 LEAST_DEPTH = 256  # of a split
-
-
-class Tile(NamedTuple):
-    """The shape of a workgroup of product.wgsl."""
-
-    down: int  # threads
-    across: int
-    rows: int  # that a thread keeps
-    quads: int
-    depth: int  # of a stage in workgroup memory; with 0 there is none, and no barrier
-
-
-STAGED, ALONE = Tile(8, 8, 8, 2, 16), Tile(1, 16, 8, 1, 0)
 
 
 class Factors(NamedTuple):
@@ -69,7 +56,9 @@ def add_rows(builder: Builder, node: AddRows) -> None:
     _, dy, ids = node.inputs
     tokens = _tokens(dy)
     sorted_ids: Operands = {"ids": builder.view(ids).memory, "order": Scratch(4 * tokens)}
-    builder.launch("train/order", (ceil(tokens, THREADS), 1, 1), sorted_ids, {"count": tokens}, ("order",))
+    team = builder.team(ceil(tokens, 512))
+    grid = ceil(tokens * team, THREADS), 1, 1
+    builder.launch("train/order", grid, sorted_ids, {"count": tokens, "team": team}, ("order",))
     for shard, total in _totals(builder, node.total):
         constants: dict[str, Hashable] = {
             "count": tokens,
@@ -85,14 +74,14 @@ def _product(
     builder: Builder, terms: list[Factors], rows: int, width: int, formula: str, result: Operands
 ) -> None:
     """The sum of the terms, [rows, width], goes through the formula to `out`."""
-    tile = ALONE if builder.tuning.team == 1 else STAGED
-    grid = ceil(width, 4 * tile.quads * tile.across), ceil(rows, tile.rows * tile.down)
-    most = BUSY_WORKGROUPS // math.prod(grid) if tile.depth else 1
+    staged = builder.tuning.team > 1
+    grid = ceil(width, 64), ceil(rows, 64 if staged else 8)
+    most = BUSY_WORKGROUPS // math.prod(grid) if staged else 1
     splits = [max(min(most, term.depth // LEAST_DEPTH), 1) for term in terms]
     partial = View(Scratch(4 * sum(splits) * rows * width), width, width) if sum(splits) > 1 else None
     for index, term in enumerate(terms):
         constants: dict[str, Hashable] = {
-            "tile": tile,
+            "staged": staged,
             "sizes": (rows, width, term.depth),
             "turned": term.turned,
             "splits": splits[index],
