@@ -39,9 +39,15 @@ def moonshine(width: int, layers: int, turned: float) -> dict[str, Any]:
 
 KANI = {
     "model_type": "lfm2",
-    "vocab_size": 80538, "hidden_size": 1024, "intermediate_size": 6656, "num_hidden_layers": 16,
-    "num_attention_heads": 16, "num_key_value_heads": 8, "full_attn_idxs": [2, 5, 8, 10, 12, 14],
-    "audio_tokens_start": 64410, "use_learnable_rope": True,
+    "vocab_size": 80538,
+    "hidden_size": 1024,
+    "intermediate_size": 6656,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "full_attn_idxs": [2, 5, 8, 10, 12, 14],
+    "audio_tokens_start": 64410,
+    "use_learnable_rope": True,
 }
 SHAPES = {
     "whisper-tiny": whisper(384, 4),

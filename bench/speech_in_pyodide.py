@@ -17,7 +17,8 @@ from jird.tasks.listener import Listener
 async def logit_error(url: str) -> float:
     reference = np.load(io.BytesIO(await (await pyfetch(f"{url}/reference.npz")).bytes()))
     with closing(await jird.load(url, dtype="f16", device="gpu")) as model:
-        assert isinstance(listener := model._resident, Listener)
+        listener = model._resident
+        assert isinstance(listener, Listener)
         await listener.hear(reference["samples"])
         got, want = await listener.logits(reference["ids"].tolist()), reference["logits"]
     error = float(np.abs(got - want).max() / np.abs(want).max())
@@ -27,7 +28,8 @@ async def logit_error(url: str) -> float:
 
 async def main() -> None:
     address, *shapes = sys.argv[1:]
-    assert (gpu := await host.open_gpu())
+    gpu = await host.open_gpu()
+    assert gpu
     for case in sound_cases.CASES:
         await sound_cases.check(case, gpu, "software" if gpu.adapter.software else "gpu")
     gpu.close()

@@ -16,7 +16,8 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import GenerationConfig, Lfm2Config
 
-TEXT, LANGUAGE, FRAMES, START = "A jird digs its burrow in dry sand.", "en_us", 19, 64410
+TEXT, LANGUAGE, FRAMES = "A jird digs its burrow in dry sand.", "en_us", 19
+PADDING, START = 64407, 64410
 SETTINGS = {"audio_tokens_start": START, "tokens_per_frame": 4, "audio_step": 0.5, "use_learnable_rope": True}
 SETTINGS |= {"alpha_min": 0.2, "alpha_max": 1.7, "speaker_emb_dim": 12}
 
@@ -80,9 +81,8 @@ def save_language_model(folder):
     return model
 
 
-def generate(model, ids, speaker):
-    """Greedily, and held to whole frames."""
-    prompt = [64403, *ids, 2, 64404]
+def generate(model, prompt, frames, speaker=None):
+    """Greedily, and held to whole frames. Gives the tokens, and the logits of each step."""
 
     def allowed(batch, sequence):
         drawn = len(sequence) - len(prompt) - 2
@@ -93,25 +93,31 @@ def generate(model, ids, speaker):
         input_ids=torch.tensor([prompt]),
         attention_mask=torch.ones(1, len(prompt), dtype=torch.int64),
         speaker_emb=speaker,
-        max_new_tokens=2 + 4 * FRAMES,
+        max_new_tokens=2 + 4 * frames,
         repetition_penalty=1.1,
         prefix_allowed_tokens_fn=allowed,
         return_dict_in_generate=True,
         output_logits=True,
     )
-    return made.sequences[0], made.logits[-1][0]
+    return made.sequences[0], torch.cat(made.logits)[:, START:]
 
 
 def main(root):
-    model, found = save_language_model(root / "kani"), {}
+    model, speaker = save_language_model(root / "kani"), torch.nn.functional.normalize(torch.randn(1, 12))
     codecs = {
         "codec": save_codec(root / "codec", 96, [7, 7, 6, 3, 2]),
         "short": save_codec(root / "short", 14, [3]),
     }
-    ids = save_tokenizer(root / "kani").encode(f"{LANGUAGE}: {TEXT}").ids
-    found["speaker"] = torch.nn.functional.normalize(torch.randn(1, 12))
-    for voice, speaker in (("plain", None), ("cloned", found["speaker"])):
-        found[f"{voice}_tokens"], found[f"{voice}_logits"] = generate(model, ids, speaker)
+    plain = [64403, *save_tokenizer(root / "kani").encode(f"{LANGUAGE}: {TEXT}").ids, 2, 64404]
+    # After the prefill, `generate` leaves a speaker's row out of its mask and its cache positions. So the row
+    # goes in as the embedding of a spare token, which is checked to give the same prefill.
+    model.model.embed_tokens.weight[PADDING] = model.model.speaker_emb_projection(speaker)[0]
+    cloned = [plain[0], PADDING, *plain[1:]]
+    torch.testing.assert_close(generate(model, cloned, 0)[1][0], generate(model, plain, 0, speaker)[1][0])
+    found = {"speaker": speaker}
+    for voice, prompt in (("plain", plain), ("cloned", cloned)):
+        found[f"{voice}_tokens"], logits = generate(model, prompt, FRAMES)
+        found[f"{voice}_logits"] = logits[-1]
         codes = (found[f"{voice}_tokens"][-4 * FRAMES :].reshape(-1, 4) - START) % 4032
         for name, codec in codecs.items():
             found[f"{voice}_{name}"] = codec.decode(codes.T[None], torch.tensor([FRAMES]))[0].flatten()

@@ -108,6 +108,9 @@ def test_only_speech_has_a_span():
         clip[9000:12000],
     ):
         assert speech_span(sound) is None
+    assert speech_span(hiss * np.sin(np.arange(len(hiss)) / 4000) ** 2) is None
+    assert speech_span(clip + RANDOM.normal(0, clip.std(), len(clip))), "noise as loud as the voice"
+    assert speech_span(clip[3000:9500]), "one word"
     for gain in (1, 0.02):
         start, end = speech_span(np.pad(clip * gain, 2 * RATE))
         assert 2 <= start / RATE < 2.4 and -0.4 < (end - len(clip)) / RATE - 2 <= 0.02

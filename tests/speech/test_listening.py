@@ -87,7 +87,9 @@ async def require_same_as_transformers(model, reference, samples, inputs):
     np.testing.assert_allclose(await listener.logits(IDS), made.logits[0], atol=2e-4)
 
 
-@pytest.mark.parametrize("device", ["cpu", "gpu", pytest.param("gpu_kernels", marks=FULL)], indirect=True)
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("gpu", marks=FULL), pytest.param("gpu_kernels", marks=FULL)], indirect=True
+)
 async def test_moonshine_matches_transformers_at_any_length_with_one_program(moonshine, device):
     folder, reference = moonshine
     with closing(await jird.load(folder, dtype="f32", device=device)) as model:
@@ -141,8 +143,11 @@ async def test_a_language_that_is_given_is_used(whisper):
 
 async def test_silence_and_very_short_clips_give_no_words(whisper):
     hiss = np.random.default_rng(0).normal(0, 0.01, 80000)
-    gusts = hiss * np.sin(np.arange(80000) / 4000) ** 2  # which only the model can tell from speech
-    for audio in ([], np.zeros(80000), hiss, read(CLIPS[1])[9000:11000], gusts):
+    time = np.arange(80000)
+    beeps = hiss / 30 + np.sin(time / 5) / 5 * (
+        time % 16000 < 4000
+    )  # only the model can tell these from speech
+    for audio in ([], np.zeros(80000), hiss, read(CLIPS[1])[9000:11000], beeps):
         result = await whisper.transcribe(audio)
         assert (result.text, result.segments, result.no_speech) == ("", [], True)
 

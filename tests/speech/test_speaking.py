@@ -46,16 +46,16 @@ async def test_the_language_model_gives_its_makers_logits(model, expected, greed
     row = resident.row_of(expected["speaker"]) if voice == "cloned" else None
     prompt = resident.prompt(model.tokenizer.encode(f"en_us: {greedy['text']}", add_special_tokens=True), row)
     codes = tokens[-greedy["max_tokens"] :]
-    assert [token for token in prompt.ids if token != 64407] + codes == tokens
+    assert prompt.ids + codes == tokens
     logits = await resident.logits(replace(prompt, ids=[*prompt.ids, *codes[:-1]]))
-    np.testing.assert_allclose(logits[-1], expected[f"{voice}_logits"], atol=1e-4)
+    np.testing.assert_allclose(logits[-1, 64410:], expected[f"{voice}_logits"], atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("codec", "device"),
     [
         ("codec", "cpu"),
-        ("short", "gpu"),
+        pytest.param("short", "gpu", marks=FULL),
         pytest.param("codec", "gpu", marks=FULL),
         pytest.param("short", "gpu_kernels", marks=FULL),
     ],

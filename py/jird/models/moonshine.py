@@ -1,5 +1,7 @@
 """Moonshine, which hears the samples themselves, and only as many as there are."""
 
+from functools import partial
+
 import numpy as np
 
 from jird.audio.pauses import RATE
@@ -11,6 +13,8 @@ from jird.layers.listening import Convolution, CrossAttention, Residual
 from jird.models.base import Layer, depth
 from jird.models.listener import SpeechModel, even_heads
 from jird.weights import Config, Weights
+
+NORMS = "input_layernorm", "post_attention_layernorm", "final_layernorm"  # as far as a layer has parts
 
 
 class PairedHeads(Heads):
@@ -34,20 +38,29 @@ class Moonshine(SpeechModel):
         def norm(weights: Weights) -> LayerNorm:
             return LayerNorm(weights, width, 1e-5, bias=False)
 
-        def heads_of(side: str) -> Heads:
+        def block(layer: Weights, heads: Heads, act: Activation) -> list[Residual]:
+            decodes = heads.causal
+            parts: list[Layer] = [Attention(layer / "self_attn", heads, qkv_bias=bias, o_bias=False)]
+            if decodes:
+                projections = Attention(layer / "encoder_attn", heads, qkv_bias=bias, o_bias=False)
+                parts.append(CrossAttention(projections, frames, self.conv3.cursor))
+            up = Linear(layer / "mlp.fc1", width, 2 * inner if decodes else inner, bias=True)
+            down = Linear(layer / "mlp.fc2", inner, width, bias=True)
+            mlp = MLP(up, partial(_gated, act) if decodes else act, down)
+            parts.append(lambda x, step: mlp(x))
+            return [Residual(norm(layer / name), part) for name, part in zip(NORMS, parts, strict=False)]
+
+        def stack(weights: Weights, side: str, usual_act: str) -> list[Residual]:
             even = even_heads(config, f"{side}_num_attention_heads", width)
             config.choice(f"{side}_num_key_value_heads", even.keys)
             rotary = Rotary.from_config(config, even.size, share=0.9)
-            return PairedHeads(width, even.queries, even.keys, even.size, rotary, causal=side == "decoder")
-
-        def attention(weights: Weights, heads: Heads) -> Attention:
-            return Attention(weights, heads, qkv_bias=bias, o_bias=False)
-
-        def mlp(weights: Weights, rows: int, act: Activation) -> Layer:
-            mlp = MLP(
-                Linear(weights / "fc1", width, rows, True), act, Linear(weights / "fc2", inner, width, True)
-            )
-            return lambda x, step: mlp(x)
+            heads = PairedHeads(width, even.queries, even.keys, even.size, rotary, causal=side == "decoder")
+            act, layers = activation(config, f"{side}_hidden_act", usual_act), weights / "layers"
+            return [
+                each
+                for i in depth(config, f"{side}_num_hidden_layers")
+                for each in block(layers / i, heads, act)
+            ]
 
         self.input = Slot((1, self.longest_clip, 1), np.float32, Cursor())
         self.conv1 = Convolution(encoder / "conv1", (width, 1, 127), stride=64, bias=False)
@@ -57,35 +70,11 @@ class Moonshine(SpeechModel):
         self.gain, self.bias = (encoder.vector(f"groupnorm.{name}", width) for name in ("weight", "bias"))
         frames = self.conv3.length(self.conv2.length(self.conv1.length(self.longest_clip)))
 
-        heads, act = heads_of("encoder"), activation(config, "encoder_hidden_act", "gelu")
-        self.encoder_layers = [
-            Residual(norm(layer / name), part)
-            for layer in (encoder / "layers" / i for i in depth(config, "encoder_num_hidden_layers"))
-            for name, part in {
-                "input_layernorm": attention(layer / "self_attn", heads),
-                "post_attention_layernorm": mlp(layer / "mlp", inner, act),
-            }.items()
-        ]
-        self.encoder_norm = norm(encoder / "layer_norm")
-
-        heads, opening = heads_of("decoder"), activation(config, "decoder_hidden_act", "silu")
-
-        def gated(both: Tensor) -> Tensor:
-            value, gate = split(both, 2)
-            return opening(gate) * value
-
-        self.layers = [
-            Residual(norm(layer / name), part)
-            for layer in (decoder / "layers" / i for i in depth(config, "decoder_num_hidden_layers"))
-            for name, part in {
-                "input_layernorm": attention(layer / "self_attn", heads),
-                "post_attention_layernorm": CrossAttention(
-                    attention(layer / "encoder_attn", heads), frames, self.conv3.cursor
-                ),
-                "final_layernorm": mlp(layer / "mlp", 2 * inner, gated),
-            }.items()
-        ]
-        self.norm = norm(decoder / "norm")
+        self.encoder_layers, self.encoder_norm = (
+            stack(encoder, "encoder", "gelu"),
+            norm(encoder / "layer_norm"),
+        )
+        self.layers, self.norm = stack(decoder, "decoder", "silu"), norm(decoder / "norm")
         self.take_embedding(config, weights)
 
     def features(self, samples: Array) -> Array:
@@ -94,3 +83,8 @@ class Moonshine(SpeechModel):
     def front(self) -> Tensor:
         x = GroupNorm(tanh(self.conv1(self.input)), self.gain, self.bias, 1e-5)
         return gelu(self.conv3(gelu(self.conv2(x))))
+
+
+def _gated(act: Activation, both: Tensor) -> Tensor:
+    value, gate = split(both, 2)
+    return act(gate) * value

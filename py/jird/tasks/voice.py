@@ -79,7 +79,7 @@ class Voice(ScheduledDecoder):
 
     def codes(self, drawn: Sequence[int]) -> Array:
         """Whole frames of tokens, as [frames, codebooks]."""
-        return (np.reshape(drawn, (-1, CODEBOOKS)) - self.network.first_code) % CODES
+        return np.reshape((np.array(drawn) - self.network.first_code) % CODES, (-1, CODEBOOKS))
 
     def close(self) -> None:
         super().close()
