@@ -1,10 +1,11 @@
 // The views beside the chat. A row here gives one its address, its title and its link in the sidebar.
 
-import { Boxes, Gauge, HardDrive, type LucideIcon, ScanSearch, Sprout } from "lucide-preact";
+import { Boxes, Gauge, HardDrive, type LucideIcon, ScanSearch, Sprout, SquareTerminal } from "lucide-preact";
 import type { FunctionComponent } from "preact";
 import { DeviceView } from "./DeviceView.tsx";
 import { InspectView } from "./inspect/InspectView.tsx";
 import { ModelsView } from "./ModelsView.tsx";
+import { PythonView } from "./PythonView.tsx";
 import { StorageView } from "./StorageView.tsx";
 import { dropData, TrainBadge, TrainView } from "./train/TrainView.tsx";
 
@@ -23,6 +24,7 @@ export const VIEWS: Row[] = [
   { path: "models", title: "Models", Icon: Boxes, View: ModelsView },
   { path: "train", title: "Train", Icon: Sprout, View: TrainView, Badge: TrainBadge, drop: dropData },
   { path: "inspect", title: "Inspect", Icon: ScanSearch, View: InspectView },
+  { path: "python", title: "Python", Icon: SquareTerminal, View: PythonView },
   { path: "storage", title: "Storage", Icon: HardDrive, View: StorageView },
   { path: "device", title: "Device", Icon: Gauge, View: DeviceView },
 ];
