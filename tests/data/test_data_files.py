@@ -6,10 +6,10 @@ import io
 import json
 
 import pytest
-from data_files import TEXTS, docx, parquet, pdf, zipped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data_files import TEXTS, docx, parquet, pdf, zipped
 from jird.train.data import DataError, describe_data, files, read_corpus, split
 from jird.train.data.tables import read_table
 
@@ -126,6 +126,11 @@ def test_the_column_can_be_chosen(read):
     assert read("pairs.csv", data, "German").texts == ["Guten Morgen."]
     with pytest.raises(DataError, match=r"no column 'French'. Choose one of 'English', 'German'"):
         read("pairs.csv", data, "French")
+
+
+def test_one_record_is_not_mistaken_for_its_lists(read):
+    assert read("one.json", json.dumps({"tale": TEXTS[0], "tags": ["desert", "short"]})).texts == TEXTS[:1]
+    assert read("one.json", json.dumps({"text": "Hi", "tags": ["desert", "short"]})).texts == ["Hi"]
 
 
 def test_tabs_with_quotes_left_as_they_are(read):

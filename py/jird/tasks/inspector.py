@@ -15,8 +15,8 @@ from jird.errors import ContextError, DeviceError, RequestError
 from jird.graph import Array, Attention, Cursor, Slot, Tensor, in_order
 from jird.models import LanguageModel
 from jird.tasks.context import Context, Graph
-from jird.tasks.prompt import Prompt
 from jird.tasks.logprobs import best, log_softmax
+from jird.tasks.prompt import Prompt
 from jird.text import Tokenizer
 from jird.text.tokenizer import spell
 from jird.together import together
@@ -87,7 +87,7 @@ class Inspector:
         try:
             rows = np.array(hidden_states, np.float32)
         except (TypeError, ValueError):
-            rows = np.empty(0)
+            rows = np.empty(0, np.float32)
         if rows.shape[1:] != (width,) or not np.isfinite(rows).all():
             raise RequestError(
                 f"The hidden states must be rows of {width} finite numbers, as `inspect` gives."

@@ -8,6 +8,7 @@ from typing import Any
 
 from jird import host
 from jird.errors import RequestError
+from jird.host.files import DiskFolder
 from jird.train.data import files
 from jird.train.data.files import Allowance, DataError, LimitError
 from jird.train.data.formats import SUFFIXES, read_rows
@@ -67,7 +68,9 @@ class _Reader:
             for name, file in picked:
                 self.given.take(name, file.size, 1)
             for name, file in picked:
-                content = await host.open_picked(name, [(name, file)]).slice(name, 0, file.size)
+                folder = host.open_picked(name, [(name, file)])
+                assert isinstance(folder, DiskFolder)
+                content = await folder.slice(name, 0, file.size)
                 await self._file(name, host.to_bytes(content), found="/" in name)
             return self.corpus
         items = [data] if isinstance(data, str | os.PathLike | Mapping) else data
@@ -115,8 +118,8 @@ class _Reader:
             skipped = f"Rows without a text or an answer: {documents.empty:,}."
         self.corpus.texts += texts
         self.corpus.chats += chats
-        turns = [message.get("content", "") for chat in chats for message in chat]
-        first = [f"{message['role']}: {message.get('content', '')}" for message in chats[0]] if chats else []
+        turns = [message["content"] for chat in chats for message in chat]
+        first = [f"{message['role']}: {message['content']}" for message in chats[0]] if chats else []
         self.corpus.files.append(
             DataFile(
                 name,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from jird.errors import JirdError
 from jird.text.messages import read_messages
@@ -81,8 +81,8 @@ class Documents:
         if _is_chat(value):
             chat = read_messages([_message(message) for message in value])
             for message in chat:
-                _check(message.get("content", ""))
-            if any(m["role"] == "assistant" and (m.get("content") or m.get("tool_calls")) for m in chat):
+                _check(message["content"])
+            if any(m["role"] == "assistant" and (m["content"] or m.get("tool_calls")) for m in chat):
                 self.chats.append(chat)
                 return
         elif isinstance(value, list | tuple | Mapping) and value:
@@ -100,20 +100,24 @@ def _unwrap(rows: list[Any]) -> list[Any]:
     if len(rows) != 1:
         return rows
     value = rows[0]
-    if isinstance(value, Mapping):
-        lists = {name: each for name, each in value.items() if isinstance(each, list) and each}
-        if not lists or any(
-            fold(str(name)) in KNOWN_COLUMNS and isinstance(value[name], str) for name in value
-        ):
-            return rows
-        if any(map(_is_chat, lists.values())):
-            return rows
-        if tables := [each for each in lists.values() if isinstance(each[0], Mapping | list)]:
-            return [row for table in tables for row in table]
-        if len(set(map(len, lists.values()))) == 1:
-            return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-        return [row for each in lists.values() for row in each]
-    return value if isinstance(value, list) and not _is_chat(value) else rows
+    if not isinstance(value, Mapping):
+        return value if isinstance(value, list) and not _is_chat(value) else rows
+    lists = {name: each for name, each in value.items() if isinstance(each, list) and each}
+    longest = max((len(each) for each in value.values() if isinstance(each, str)), default=0)
+    # One record may have lists beside its text, such as its tags.
+    if (
+        not lists
+        or any(map(_is_chat, lists.values()))
+        or longest > len(str([x[:20] for x in lists.values()]))
+    ):
+        return rows
+    if tables := [each for each in lists.values() if isinstance(each[0], Mapping | list)]:
+        return [row for table in tables for row in table]
+    if any(isinstance(each, str) and name in KNOWN_COLUMNS for name, each in _folded(value).items()):
+        return rows
+    if len(set(map(len, lists.values()))) == 1:
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    return [row for each in lists.values() for row in each]
 
 
 def _pick(record: dict[str, Any], chosen: tuple[str, ...]) -> Any:
@@ -123,7 +127,7 @@ def _pick(record: dict[str, Any], chosen: tuple[str, ...]) -> Any:
     if chosen[0] == "instruction" and (given := _text(record.get("input") or record.get("context"))):
         asked = f"{_text(asked)}\n\n{given}"
     turns = (("system", record.get("system")), ("user", asked), ("assistant", answer))
-    chat = []
+    chat: Chat = []
     for role, value in turns:
         if _is_chat(value):
             chat += value
@@ -138,7 +142,7 @@ def _folded(record: Mapping[Any, Any]) -> dict[str, Any]:
     return {fold(str(name)): value for name, value in record.items()}
 
 
-def _is_chat(value: Any) -> bool:
+def _is_chat(value: Any) -> TypeGuard[Chat]:
     """Whether it starts with a message. A table's "role" column alone does not make one."""
     if not (isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)):
         return False

@@ -15,7 +15,7 @@ UNDIVIDED = "\x1f"  # the delimiter of a table of one column, whose commas are i
 SAMPLE = 200  # rows
 LATEST_HEADER = 20
 
-_HINT = re.compile(r'"?sep=(.)"?[^\w\n]*\n')  # Excel's
+_HINT = re.compile(rf'"?sep=([{DELIMITERS}])"?[^\w\n]*\n')  # Excel's
 # Up to four words that start with a letter, and do not end as a sentence does.
 _NAME = re.compile(r"(?=.{1,40}$)([^\W\d]|#)\S*( \S+){0,3}(?<![.!?,;…。])")
 
@@ -51,9 +51,13 @@ def read_table(text: str, column: str | None, usual: str) -> list[dict[str, str]
 def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
     """The rows that are not blank."""
     # Tab-separated exports often leave their quotes as they are, so that a text may start with one.
-    quoting = csv.QUOTE_NONE if delimiter in "\t" + UNDIVIDED and not _quotes(text, delimiter) else 0
+    raw = delimiter in "\t" + UNDIVIDED and not _quotes(text, delimiter)
     reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+        io.StringIO(text),
+        delimiter=delimiter,
+        quotechar=None if raw else '"',
+        skipinitialspace=True,
+        strict=strict,
     )
     line = 0
     try:

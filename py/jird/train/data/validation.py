@@ -16,7 +16,7 @@ def split(documents: Sequence[T], fraction: float, seed: int, whole: bool = Fals
     wanted = fraction * sum(map(len, documents))
     order = list(range(len(documents)))
     random.Random(seed).shuffle(order)
-    chosen, length = set(), 0
+    chosen, length = set[int](), 0
     for index in order:
         if length < wanted and length + len(documents[index]) <= 2 * wanted and len(chosen) < len(order) - 1:
             chosen.add(index)
