@@ -33,14 +33,8 @@ def edited(folder, name, **changes):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("name", "device"),
-    [
-        *((name, "cpu") for name in ("v1_char.zip", "v2_char.zip", "v2_bpe_lora.zip")),
-        ("v2_bpe_lora.zip", "gpu"),
-        *(pytest.param(name, "gpu", marks=pytest.mark.full) for name in ("v1_char.zip", "v2_char.zip")),
-    ],
-)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["v1_char.zip", "v2_char.zip", "v2_bpe_lora.zip"])
 async def test_ids_logits_and_greedy_tokens(name, device):
     case = expected(name)
     with closing(await jird.load(SHARED / name, dtype="f32", device=device)) as model:

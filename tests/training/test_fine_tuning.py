@@ -105,7 +105,7 @@ async def test_peft_opens_a_lora_that_was_trained_here(base, tmp_path, dtype):
     assert_close(torch_logits(opened(merged)), torch_logits(theirs))
 
 
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.full)])
 async def test_named_adapters_are_attached_and_detached(base, tmp_path, device):
     first = save_lora(base, tmp_path / "first")
     second = save_lora(base, tmp_path / "2", target_modules=["up_proj", "lm_head"], use_rslora=True)

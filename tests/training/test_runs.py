@@ -156,7 +156,8 @@ async def test_cancelling_and_closing(tmp_path):
 
 
 async def test_a_run_on_the_gpu_follows_numpy_and_survives_a_lost_device(tmp_path):
-    options = TINY | {"layers": 1, "steps": 6, "log_every": 3, "checkpoint_every": 2, "sample_tokens": 4}
+    options = TINY | {"layers": 1, "width": 32, "context": 16, "vocab": 288}
+    options |= {"steps": 6, "log_every": 3, "checkpoint_every": 2, "sample_tokens": 4}
     cpu = await trained(TEXTS, tmp_path / "cpu", **options)
     with closing(await train.start(TEXTS, out=tmp_path / "gpu", **options | {"device": "gpu"})) as run:
         first = run._backend

@@ -8,14 +8,17 @@ async function runFrom(remote: Remote<Jird.RunInfo>): Promise<Jird.Run> {
   const run = {
     info: remote.info,
     history: await remote.call<Jird.Metrics[]>("history"),
-    async train({ onMetrics, ...options }: Parameters<Jird.Run["train"]>[0] = {}) {
+    async train({ onMetrics, onStep, ...options }: Parameters<Jird.Run["train"]>[0] = {}) {
       const note = (metrics: Jird.Metrics) => {
         // After a lost device, the steps since the last checkpoint are taken again.
         run.history = [...run.history.filter(({ step }) => step < metrics.step), metrics];
-        run.info = { ...run.info, step: metrics.step };
         onMetrics?.(metrics);
       };
-      run.info = await remote.call<Jird.RunInfo>("train", [], { ...options, onMetrics: note });
+      const move = (info: Jird.RunInfo) => {
+        run.info = info;
+        onStep?.(info);
+      };
+      run.info = await remote.call<Jird.RunInfo>("train", [], { ...options, onMetrics: note, onStep: move });
       return run.info;
     },
     pause: () => void remote.call("pause").catch(() => {}), // One that is closed is at rest already.

@@ -125,6 +125,8 @@ export interface Run {
   train(options?: {
     steps?: number;
     onMetrics?: (metrics: Metrics) => void;
+    /** Called about twice a second, or after each step if those are slower. */
+    onStep?: (info: RunInfo) => void;
     signal?: AbortSignal;
   }): Promise<RunInfo>;
   pause(): void;

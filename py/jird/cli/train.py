@@ -15,7 +15,7 @@ from jird.cli.terminal import say, show_status
 from jird.errors import RequestError
 from jird.train.settings import CHOICES, RANGES, Settings
 
-FLAGS = {
+FLAGS: dict[str, dict[str, str | None]] = {
     "a new model": {
         "arch": "by default llama",
         "size": "a preset for the sizes, the batch and the learning rate; by default small",
@@ -96,11 +96,12 @@ async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
 
     usual = signal.signal(signal.SIGINT, pause)
     with closing(run), tqdm(total=run.info.steps, initial=run.info.step, unit="step", disable=None) as bar:
-        training = asyncio.ensure_future(run.train(on_metrics=lambda metrics: bar.write(_line(metrics))))
-        while not training.done():
-            await asyncio.wait([training], timeout=0.25)
-            bar.update(run.info.step - bar.n)
-        info = training.result()
+
+        def log(metrics: train.Metrics) -> None:
+            with tqdm.external_write_mode():
+                print(_line(metrics), flush=True)
+
+        info = await run.train(on_metrics=log, on_step=lambda info: bar.update(info.step - bar.n))
     if info.step < info.steps:
         say(f"Paused at step {info.step:,}, and saved in {arguments.out}. The same command resumes it.")
         raise KeyboardInterrupt

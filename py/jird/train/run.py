@@ -19,7 +19,7 @@ from jird.train.keeping import Kept, Manifest
 from jird.train.learner import DivergedError
 from jird.train.results import Metrics, RunInfo
 from jird.train.samples import Sampler
-from jird.train.settings import Settings
+from jird.train.settings import Listener, Settings, listener
 from jird.train.subject import Subject
 
 BURST = 0.5  # seconds of steps that are queued at once, and so the longest that a pause waits
@@ -73,23 +73,26 @@ class Run:
         return run
 
     async def train(
-        self, steps: int | None = None, on_metrics: Callable[[Metrics], object] | None = None
+        self,
+        steps: int | None = None,
+        on_metrics: Callable[[Metrics], object] | None = None,
+        on_step: Callable[[RunInfo], object] | None = None,
     ) -> RunInfo:
         """Takes so many steps, by default all that are left, or fewer if `pause` is called.
 
-        Then it writes a checkpoint and saves the model. Call it again to go on.
+        Then it writes a checkpoint and saves the model. Call it again to go on. `on_metrics` is called at
+        each log point, and `on_step` about twice a second.
         """
         if steps is not None and (type(steps) is not int or steps < 0):
             raise RequestError(f"steps must be a whole number of 0 or more, not {steps!r}.")
-        if not (on_metrics is None or callable(on_metrics)):
-            raise RequestError(f"on_metrics must be a function, not {on_metrics!r}.")
+        listeners = listener("on_metrics", on_metrics), listener("on_step", on_step)
         self._require_open()
         if self._busy:
             raise RequestError("This run is training already. Pause it, or wait for it.")
         self._busy, self._pausing = True, False
         try:
             stop = self._settings.steps if steps is None else self._learner.steps + steps
-            await self._surviving(min(stop, self._settings.steps), on_metrics or (lambda metrics: None))
+            await self._surviving(min(stop, self._settings.steps), *listeners)
         except DivergedError:
             self.close()
             raise
@@ -121,12 +124,12 @@ class Run:
         self.history, self._recent = [Metrics(**each) for each in manifest.history], manifest.recent
         self._checkpointed, self.info = manifest.step, await self._kept.info()
 
-    async def _surviving(self, stop: int, report: Callable[[Metrics], object]) -> None:
+    async def _surviving(self, stop: int, on_metrics: Listener, on_step: Listener) -> None:
         """A tab can lose its device by going to the background, and with it the steps since a checkpoint."""
         lost_at = None
         while True:
             try:
-                return await self._advance(stop, report)
+                return await self._advance(stop, on_metrics, on_step)
             except DeviceError:
                 if not self._backend.lost or lost_at == self._checkpointed:
                     self.close()
@@ -139,7 +142,7 @@ class Run:
                 self.close()
                 raise
 
-    async def _advance(self, stop: int, report: Callable[[Metrics], object]) -> None:
+    async def _advance(self, stop: int, on_metrics: Listener, on_step: Listener) -> None:
         learner, settings = self._learner, self._settings
         due = perf_counter() + self._interval
         while learner.steps < stop and not self._pausing:
@@ -149,10 +152,11 @@ class Run:
                 if every
             ]
             await self._burst(min(stop - learner.steps, *ahead, math.ceil(BURST / self._pace)))
+            on_step(self.info)
             if learner.steps % settings.log_every == 0 or learner.steps == settings.steps:
                 self.history.append(await self._measure())
                 self._recent = []
-                report(self.history[-1])
+                on_metrics(self.history[-1])
             every = settings.checkpoint_every
             if learner.steps % every == 0 if every else perf_counter() > due:
                 await self._checkpoint()

@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
@@ -11,6 +11,8 @@ from jird.errors import RequestError
 from jird.layers.attention import LARGEST_HEAD
 from jird.train.recipe import Recipe
 from jird.weights import DTYPES
+
+Listener = Callable[[Any], object]
 
 ARCHITECTURES = ("llama", "qwen3", "nanogpt-v1", "nanogpt-v2")
 SIZES: dict[str, dict[str, Any]] = {
@@ -162,6 +164,12 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := sorted(options.keys() - known):
         raise RequestError(f"There is no option {unknown[0]}. The options are {', '.join(known)}.")
     return {name: _value(name, value) for name, value in options.items() if value is not None}
+
+
+def listener(name: str, given: Listener | None) -> Listener:
+    if not (given is None or callable(given)):
+        raise RequestError(f"{name} must be a function, not {given!r}.")
+    return given or (lambda value: None)
 
 
 def _value(name: str, value: Any) -> Any:

@@ -25,7 +25,7 @@ from jird.train.keeping import Kept, Record
 from jird.train.results import RunEstimate
 from jird.train.run import Run
 from jird.train.samples import Sampler
-from jird.train.settings import CHANGEABLE, Settings, checked
+from jird.train.settings import CHANGEABLE, Settings, checked, listener
 from jird.train.subject import Subject
 from jird.weights import safetensors
 from jird.weights.sources import Source, open_source
@@ -48,8 +48,8 @@ async def start(
 
     If `out` has a run of the same data and options, that one goes on from its last checkpoint.
     """
-    settings, kept, report = Settings.of(options), Kept(out), _callback("on_progress", on_progress)
-    tell = _callback("on_estimate", on_estimate)
+    settings, kept, report = Settings.of(options), Kept(out), listener("on_progress", on_progress)
+    tell = listener("on_estimate", on_estimate)
     report(Progress("data"))
     corpus = await read_corpus(data, settings.column)
     given = checked(options)
@@ -97,7 +97,7 @@ async def resume(
     **changes: Any,
 ) -> Run:
     """Opens a run at its last checkpoint. It needs none of the files that it was started with."""
-    kept, report = Kept(name), _callback("on_progress", on_progress)
+    kept, report = Kept(name), listener("on_progress", on_progress)
     record = await kept.require_record()
     if not record.settings:
         raise RequestError(f"{name} is a merged model, and has no run to resume.")
@@ -188,9 +188,3 @@ def _digest(options: dict[str, Any], corpus: Corpus) -> str:
     for part in (options, *corpus.texts, *corpus.chats):
         digest.update(json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()
-
-
-def _callback(name: str, given: Callable[[Any], object] | None) -> Callable[[Any], object]:
-    if not (given is None or callable(given)):
-        raise RequestError(f"{name} must be a function, not {given!r}.")
-    return given or (lambda value: None)

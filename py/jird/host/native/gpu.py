@@ -66,10 +66,12 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _reported(gpu: Gpu | None = None) -> Iterator[None]:
     try:
         yield
     except (wgpu.GPUError, RuntimeError) as error:
+        if gpu and "device is lost" in str(error):  # wgpu has no class for that
+            gpu.lost = True
         raise DeviceError(f"The GPU failed: {error}") from error
 
 
@@ -81,12 +83,12 @@ class NativeGpu(Gpu):
 
     def write(self, buffer: Any, data: Bytes, offset: int = 0) -> None:
         data = to_bytes(data)
-        with _reported():
+        with _reported(self):
             self.device.queue.write_buffer(buffer, offset, data + bytes(-len(data) % 4))
 
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         source = source.replace("enable subgroups;", "")  # naga has the functions, but not the directive
-        with _reported():
+        with _reported(self):
             layout = self.device.create_bind_group_layout(entries=layout_entries(writable))
             return layout, self.device.create_compute_pipeline(
                 label=label,
@@ -95,14 +97,14 @@ class NativeGpu(Gpu):
             )
 
     def program(self, commands: Sequence[Command]) -> Replay:
-        with _reported():
+        with _reported(self):
             steps = [
                 (pipeline, self.device.create_bind_group(layout=layout, entries=group_entries(buffers)), grid)
                 for (layout, pipeline), buffers, grid in commands
             ]
 
         def replay(times: int, timed: bool = False) -> None:
-            with _reported():
+            with _reported(self):
                 encoder = self.device.create_command_encoder()
                 marks = {
                     "query_set": self.queries,
@@ -126,7 +128,7 @@ class NativeGpu(Gpu):
         self.device.destroy()
 
     def _create_buffer(self, size: int, usage: int) -> Any:
-        with _reported():
+        with _reported(self):
             return self.device.create_buffer(size=size, usage=usage)
 
     def _resolve_timestamps(self, buffer: Any) -> None:
@@ -135,7 +137,7 @@ class NativeGpu(Gpu):
         self.device.queue.submit([encoder.finish()])
 
     def _copy_and_map(self, buffer: Any, offset: int, staging: Any, size: int) -> Awaitable[object]:
-        with _reported():
+        with _reported(self):
             encoder = self.device.create_command_encoder()
             encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, size)
             self.device.queue.submit([encoder.finish()])
