@@ -1,20 +1,14 @@
 // jird.js. Its interface is jird.d.ts, and everything that it does is done by Python in the worker.
 
 import type * as Jird from "./jird.js";
-import { modelFrom } from "./model.ts";
+import { located } from "./model.ts";
 import { call, locate } from "./python.ts";
 
+export * from "./api/openai.ts";
 export { train } from "./api/training.ts";
 export { JirdError } from "./errors.ts";
+export { load } from "./model.ts";
 
-const located = (options?: Jird.LoadOptions) => ({
-  ...options,
-  codec: locate(options?.codec),
-  adapter: locate(options?.adapter),
-});
-
-export const load: typeof Jird.load = async (source, options) =>
-  modelFrom(await call("load", [locate(source)], located(options)));
 export const estimate: typeof Jird.estimate = async (source, options) =>
   call("estimate", [locate(source)], { ...located(options), onProgress: undefined, adapter: undefined }); // It takes load's options.
 export const bench: typeof Jird.bench = async (source, options) =>
@@ -27,6 +21,8 @@ export const deleteCached: typeof Jird.deleteCached = async (id) => {
 export const start: typeof Jird.start = async () => {
   await call("__name__");
 };
+export const runPython: typeof Jird.runPython = (code, options) =>
+  call("host.browser.playground:run", [code], options);
 
 /** A worker cannot ask for this, so it is the one thing that Python does not do. */
 export const persist: typeof Jird.persist = async () =>

@@ -1,11 +1,20 @@
 import type { EmbedOptions } from "./types/embedding.js";
-import type { GenerateOptions, Message, Reply, ReplyEvent } from "./types/generation.js";
+import type {
+  AnyEvent,
+  GenerateOptions,
+  Messages,
+  Reply,
+  ReplyEvent,
+  ToolOptions,
+  ToolReply,
+} from "./types/generation.js";
 import type { Inspection, InspectOptions, Prediction } from "./types/inspection.js";
 import type { Audio, SpeakOptions, TranscribeOptions, Transcript } from "./types/speech.js";
 
 export * from "./types/embedding.js";
 export * from "./types/generation.js";
 export * from "./types/inspection.js";
+export * from "./types/openai.js";
 export * from "./types/speech.js";
 export * from "./types/training.js";
 
@@ -26,6 +35,15 @@ export function persist(): Promise<boolean>;
 
 /** Start Python ahead of need. */
 export function start(): Promise<void>;
+
+/**
+ * Run Python in the worker, with `await` allowed at its top level. Gives the `repr` of the last line's value.
+ * A model among `globals` is the Python one. What the code raises becomes a `PythonError` with its traceback.
+ */
+export function runPython(
+  code: string,
+  options?: { globals?: Record<string, unknown>; onOutput?: (text: string) => void; signal?: AbortSignal },
+): Promise<string | null>;
 
 /** A report on this device, to paste into a bug. Its keys are in snake_case. */
 export function doctor(): Promise<Record<string, unknown>>;
@@ -99,17 +117,22 @@ export interface Model {
   readonly info: ModelInfo;
   readonly tokenizer: Tokenizer;
   /** Answer a conversation, through the model's chat template. */
-  chat(messages: readonly Message[], options?: GenerateOptions): Promise<Reply>;
+  chat(messages: Messages, options: ToolOptions): Promise<ToolReply>;
+  chat(messages: Messages, options?: GenerateOptions): Promise<Reply>;
   /** Continue raw text, with no template. */
   complete(text: string, options?: GenerateOptions): Promise<Reply>;
   /** `chat`, as it happens. Leaving the loop aborts the reply. */
-  events(messages: readonly Message[], options?: GenerateOptions): AsyncIterable<ReplyEvent>;
+  events(
+    messages: Messages,
+    options: ToolOptions | (GenerateOptions & { logprobs: number | true }),
+  ): AsyncIterable<AnyEvent>;
+  events(messages: Messages, options?: GenerateOptions): AsyncIterable<ReplyEvent>;
   /** The text of `events` alone. */
-  stream(messages: readonly Message[], options?: GenerateOptions): AsyncIterable<string>;
+  stream(messages: Messages, options?: GenerateOptions | ToolOptions): AsyncIterable<string>;
   /** A row for each token, as wide as the vocabulary. */
   logits(tokenIds: TokenIds, options?: { signal?: AbortSignal }): Promise<Float32Array[]>;
   /** Predictions, attention and hidden states for a text, a chat or token ids. */
-  inspect(prompt: string | readonly Message[] | TokenIds, options?: InspectOptions): Promise<Inspection>;
+  inspect(prompt: string | Messages | TokenIds, options?: InspectOptions): Promise<Inspection>;
   /** What the model would predict from each of these rows, were it the last layer's output. */
   lens(hiddenStates: readonly Float32Array[], options?: Omit<InspectOptions, "start">): Promise<Prediction[]>;
   /** A vector for each text. */

@@ -3,7 +3,16 @@
 import { speechOf } from "./api/speech.ts";
 import type { Remote } from "./connection.ts";
 import type * as Jird from "./jird.js";
-import { locate } from "./python.ts";
+import { call, locate } from "./python.ts";
+
+export const located = (options?: Jird.LoadOptions) => ({
+  ...options,
+  codec: locate(options?.codec),
+  adapter: locate(options?.adapter),
+});
+
+export const load: typeof Jird.load = async (source, options) =>
+  modelFrom(await call("load", [locate(source)], located(options)));
 
 export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
   const method =
@@ -14,9 +23,10 @@ export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
   return remote.behind<Jird.Model>({
     info: remote.info,
     tokenizer: { encode: method("tokenizer.encode"), decode: method("tokenizer.decode") },
-    chat: method("chat"),
+    chat: method<never>("chat"),
     complete: method("complete"),
-    events: (messages, options) => remote.stream("events", [messages], options),
+    events: (messages: Jird.Messages, options?: object) =>
+      remote.stream<never>("events", [messages], options),
     stream: (messages, options) => remote.stream("stream", [messages], options),
     logits: method("logits"),
     inspect: method("inspect"),

@@ -104,6 +104,17 @@ def test_sampling_follows_its_seed(run):
     assert first == again != other
 
 
+def test_a_mask_and_a_bias_steer_the_sampler(run, tiny):
+    reply = run("""
+        const [seven] = await model.tokenizer.encode("7");
+        const options = { regex: "[0-9]{2}[x-z]", logitBias: { [seven]: 50 }, logprobs: 1 };
+        const { text, logprobs } = await model.chat(question, options);
+        return { text, likeliest: logprobs[0].alternatives[0].tokenId };
+    """)
+    assert reply["text"] in ("77x", "77y", "77z")
+    assert reply["likeliest"] == tiny.greedy(tiny.prompt(QUESTION), 1)[0]
+
+
 def test_a_chat_matches_transformers(run, tiny):
     prompt = tiny.prompt(QUESTION)
     expected = tiny.greedy(prompt, 8)
@@ -115,6 +126,9 @@ def test_a_chat_matches_transformers(run, tiny):
         "toolCalls": [],
         "tokenIds": expected,
         "finishReason": "length",
+        "parsed": None,
+        "logprobs": [],
+        "others": [],
     }
     assert usage.keys() == {
         "promptTokens",

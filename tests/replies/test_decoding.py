@@ -1,4 +1,4 @@
-"""Constraints, bias, log-probabilities, samples and beams on random weights, with a KV cache and with state."""
+"""Constraints, bias, log-probabilities, samples and beams on random weights, with and without state."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Grammars allow only what jsonschema and `re` call valid, allow what people would write, and refuse the rest."""
+"""Grammars allow only what jsonschema and `re` call valid, and all that people would usually write."""
 
 import asyncio
 import json

@@ -118,7 +118,8 @@ async def test_a_required_call_suits_its_schema_and_its_result_goes_back(family)
     [
         (
             calls.QWEN_JSON,
-            '<tool_call>\n{"name": "get-weather", "arguments": {"city": "a</tool_call>", "days": 2}}\n</tool_call>',
+            '<tool_call>\n{"name": "get-weather", "arguments": '
+            '{"city": "a</tool_call>", "days": 2}}\n</tool_call>',
         ),
         (calls.LLAMA, '{"name": "get-weather", "parameters": {"city": "a</tool_call>", "days": 2}}'),
         (calls.LFM2, '<|tool_call_start|>[get-weather(city="a</tool_call>", days=2)]<|tool_call_end|>'),
@@ -175,7 +176,7 @@ def test_what_is_no_call_stays_text(syntax, parts):
 async def test_the_choices(talker):
     model = await jird.load(talker, device="cpu")
     call, unknown = (
-        '<tool_call>\n{"name": "%s", "arguments": {}}\n</tool_call>' % name for name in ("get", "rm")
+        f'<tool_call>\n{{"name": "{name}", "arguments": {{}}}}\n</tool_call>' for name in ("get", "rm")
     )
     dictate(model, f"<think>{call}</think>Two.\n{call}\n{call}", call * 2, unknown, call, call)
     both = await model.chat(ASK, tools=LISTED)

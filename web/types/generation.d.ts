@@ -1,7 +1,25 @@
 /** An OpenAI-style message. It reaches the chat template as written. */
-export interface Message {
+export interface Message<Content = string> {
   role: string;
-  content: string | readonly ContentPart[];
+  content: Content;
+  /** Of an earlier reply: its `toolCalls`. The arguments may also be JSON. */
+  tool_calls?: readonly (ToolCall | object)[];
+  /** In a message of the role `"tool"`: the `id` of the call that it answers. */
+  tool_call_id?: string;
+}
+
+export type Messages = readonly Message<string | readonly ContentPart[]>[];
+
+/** `parameters` is a JSON Schema. The arguments of a `strict` tool always suit it. */
+export interface Tool {
+  type: "function";
+  function: { name: string; description?: string; parameters?: object; strict?: boolean };
+}
+
+export interface ToolCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: Record<string, unknown> };
 }
 
 /** An image's address is a `data:`, `blob:` or `https:` one. */
@@ -26,19 +44,65 @@ export interface GenerateOptions {
   stop?: string | readonly string[];
   /** Whether a model that can think before it answers does so. */
   thinking?: boolean;
+  /** A JSON Schema that a finished reply suits. Give at most one of this and the next three. */
+  schema?: object;
+  /** The reply is some JSON object. */
+  json?: boolean;
+  /** The whole reply matches this. */
+  regex?: string;
+  /** The reply is one of these. */
+  choices?: readonly string[];
+  /** From -100 to 100 for each token id. */
+  logitBias?: Readonly<Record<number, number>>;
+  /** Give each token's log-probability, with so many alternatives. */
+  logprobs?: number | boolean;
+  /** So many replies. All but the first are its `others`. */
+  n?: number;
+  /** Beam search, of this width. */
+  beams?: number;
+  /** A beam's score is divided by its length to this power. */
+  lengthPenalty?: number;
+  /** When the context is full, keep its last half and go on. */
+  slide?: boolean;
   /** Aborts the request, which then rejects with the signal's reason. */
   signal?: AbortSignal;
 }
 
-export interface Reply {
+export interface ToolOptions extends GenerateOptions {
+  tools: readonly Tool[];
+  /** `"auto"`, `"none"`, `"required"`, or one tool: by its name, or as OpenAI's interface has it. */
+  toolChoice?: string | { type: "function"; function: { name: string } };
+  /** Whether a reply may have several calls. By default it may, unless a call is required. */
+  parallelToolCalls?: boolean;
+}
+
+export type ToolReply = Reply<"tool_calls">;
+
+export interface Reply<OtherReason = never> {
   /** The answer, without the thinking. */
   text: string;
   thinking: string;
-  toolCalls: unknown[];
+  toolCalls: ToolCall[];
   /** The generated tokens, a stop token included. */
   tokenIds: number[];
-  finishReason: "stop" | "length";
+  finishReason: "stop" | "length" | OtherReason;
   usage: Usage;
+  /** The value of a finished reply to `schema` or `json`, and otherwise null. */
+  parsed: unknown;
+  /** For each of `tokenIds`, if they were asked for. */
+  logprobs: Logprob[];
+  others: Reply<OtherReason>[];
+}
+
+/** By the model's own logits, before any penalty, bias, mask or temperature. */
+export interface Logprob {
+  tokenId: number;
+  text: string;
+  /** A token may be only part of a character. */
+  utf8: Uint8Array;
+  logprob: number;
+  /** The likeliest tokens in its place, likeliest first. */
+  alternatives: Logprob[];
 }
 
 export interface Usage {
@@ -52,7 +116,13 @@ export interface Usage {
 }
 
 /** `tokenCount` is the number of tokens generated so far. Ignore a `type` that you do not know. */
-export type ReplyEvent =
+export type ReplyEvent<Whole = Reply> =
   | { type: "text"; text: string; tokenCount: number }
   | { type: "thinking"; text: string; tokenCount: number }
-  | { type: "done"; reply: Reply };
+  | { type: "done"; reply: Whole };
+
+/** The last two come only to a request with `tools` or `logprobs`. */
+export type AnyEvent =
+  | ReplyEvent<ToolReply>
+  | { type: "tool_call"; call: ToolCall; tokenCount: number }
+  | { type: "logprob"; logprob: Logprob; tokenCount: number };

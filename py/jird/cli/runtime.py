@@ -4,6 +4,7 @@ npm and pip download them, so a mirror set up for those tools is used here too.
 """
 
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -31,12 +32,13 @@ class Pin:
 
 PYTHON_VERSION = "3.14"
 PYODIDE = Pin("pyodide", "314.0.8", "9a52704e0ae5b07aaacb8e4fed9f1658e8024694a078695ea45ac79dee4cefcb")
+LOCK = "pyodide-lock.json"
 PYODIDE_FILES = (
     "pyodide.mjs",
     "pyodide.asm.mjs",
     "pyodide.asm.wasm",
     "python_stdlib.zip",
-    "pyodide-lock.json",
+    LOCK,
 )
 WHEELS = (
     Pin("micropip", "0.11.1", "768de165adb8e66906039d8fec4127a57f522dfdf8e6fbff877a4616941ecfd3"),
@@ -70,6 +72,7 @@ def fetch() -> dict[str, bytes]:
         "wheels": dict([_without_c(markupsafe), *((path.name, path.read_bytes()) for path in wheels)]),
         "extras": {path.name: path.read_bytes() for path in extras},
     }
+    folders["pyodide"][LOCK] = _lock(folders["pyodide"][LOCK], folders["wheels"])
     return {f"{folder}/{name}": data for folder, files in folders.items() for name, data in files.items()}
 
 
@@ -118,6 +121,20 @@ def _unpack_pyodide(path: Path) -> dict[str, bytes]:
             if (name := member.name.removeprefix("package/")) in PYODIDE_FILES
             and (file := archive.extractfile(member))
         }
+
+
+def _lock(original: bytes, wheels: dict[str, bytes]) -> bytes:
+    """Pyodide's list of packages, cut down to the site's own. So micropip finds them on any page."""
+    lock, packages = json.loads(original), {}
+    for file, data in wheels.items():
+        name, version, *_ = file.split("-")
+        here = {
+            "version": version,
+            "file_name": f"../wheels/{file}",
+            "sha256": hashlib.sha256(data).hexdigest(),
+        }
+        packages[name] = lock["packages"][name] | here
+    return json.dumps(lock | {"packages": packages}).encode()
 
 
 def _without_c(path: Path) -> tuple[str, bytes]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
@@ -39,8 +40,17 @@ def create(mounts: dict[str, Path]) -> uvicorn.Server:
         mimetypes.add_type(kind, suffix)
     app = Starlette(
         routes=[Mount(path, Folder(folder)) for path, folder in mounts.items()],
-        # Another site could otherwise read the model, by pointing its own host name at loopback.
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
+        middleware=[
+            # Another site could otherwise read the model, by pointing its own host name at loopback.
+            Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
+            # A page in the making, on another port of this computer, may use the site.
+            Middleware(
+                CORSMiddleware,
+                allow_origin_regex=r"http://(127\.0\.0\.1|localhost)(:\d+)?",
+                allow_headers=["Range"],
+                expose_headers=["Content-Range", "ETag"],
+            ),
+        ],
     )
     headers = [("Cache-Control", "no-cache")]  # The next run may serve other files at the same addresses.
     return uvicorn.Server(

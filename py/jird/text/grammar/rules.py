@@ -109,9 +109,12 @@ def _as_regex(ranges: Ranges) -> str:
 
 
 def _as_bytes(ranges: Ranges) -> str:
-    """The pinned xgrammar compares a class with bytes, not with characters. So it is given their UTF-8."""
+    """The pinned xgrammar compares a class with bytes, not with characters. So it is given their UTF-8.
+
+    It would take a class of one byte for a character after all, unless that byte is there twice.
+    """
     sequences = [
-        " ".join(f"[\\u{first:04x}-\\u{last:04x}]" for first, last in zip(*ends, strict=True))
+        " ".join(f"[\\u{first:04x}\\u{first:04x}-\\u{last:04x}]" for first, last in zip(*ends, strict=True))
         for low, high in ranges
         for start, end, tails in _UTF8[1:]
         for ends in _byte_ranges(max(low, start), min(high, end), tails)

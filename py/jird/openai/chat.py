@@ -1,0 +1,145 @@
+"""Chat completions."""
+
+import json
+import secrets
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from jird.errors import RequestError
+from jird.openai.fields import one_of, read_fields
+from jird.tasks.model import Model
+from jird.tasks.options import resolve
+from jird.tasks.results import (
+    Done,
+    Event,
+    Logprob,
+    LogprobDelta,
+    TextDelta,
+    ThinkingDelta,
+    ToolCallDelta,
+    Usage,
+)
+
+Json = dict[str, Any]
+
+# These mean the same to Jird. Those of the second line are not OpenAI's own.
+_SAME = ["max_tokens", "temperature", "top_p", "presence_penalty", "frequency_penalty", "seed", "stop", "n"]
+_SAME += ["top_k", "min_p", "repetition_penalty", "thinking", "regex", "choices"]
+_SAME += ["logit_bias", "tools", "tool_choice", "parallel_tool_calls"]
+_OTHERS = ["messages", "stream", "stream_options", "max_completion_tokens", "response_format"]
+_OTHERS += ["logprobs", "top_logprobs", "reasoning_effort"]
+
+
+async def complete(model: Model, body: Json) -> Json:
+    """The chunks of a stream, added up."""
+    choices: dict[int, Json] = {}
+    async with aclosing(stream(model, body | {"stream_options": {"include_usage": True}})) as chunks:
+        async for chunk in chunks:
+            for piece in chunk["choices"]:
+                _add(choices, piece)
+    return chunk | {"object": "chat.completion", "choices": list(choices.values())}
+
+
+async def stream(model: Model, body: Json) -> AsyncGenerator[Json, None]:
+    """The first chunk waits for the model, so a request that is wrong fails before any is sent."""
+    given = read_fields(body, [*_SAME, *_OTHERS], {"modalities": ["text"], "verbosity": "medium"})
+    messages, options = _messages(given.get("messages")), _options(given)
+    request = resolve(options, {})
+    head: Json = {"id": f"chatcmpl-{secrets.token_hex(12)}", "object": "chat.completion.chunk"}
+    head |= {"created": int(time.time()), "model": body["model"]}
+    usages: list[Usage] = []
+    for index in range(request.n):
+        each: Any = options | {"n": 1, "seed": request.sampling.seed + index}
+        async with aclosing(_choices(model.events(messages, **each), usages)) as choices:
+            async for choice in choices:
+                yield head | {"choices": [{"index": index, "logprobs": None, "finish_reason": None} | choice]}
+    if isinstance(wishes := given.get("stream_options"), Mapping) and wishes.get("include_usage"):
+        prompt, written = usages[0].prompt_tokens, sum(usage.completion_tokens for usage in usages)
+        usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+        details = {"prompt_tokens_details": {"cached_tokens": usages[0].cached_tokens}}
+        yield head | {"choices": [], "usage": usage | details}
+
+
+async def _choices(events: AsyncGenerator[Event, None], usages: list[Usage]) -> AsyncGenerator[Json, None]:
+    """One reply, as the choice of each chunk. Its usage is added to `usages`."""
+    unsent: list[Json] = []  # log-probabilities go with the text that their tokens become
+    calls, begun = 0, False
+    async with aclosing(events):
+        async for event in events:
+            if not begun:
+                yield {"delta": {"role": "assistant", "content": ""}}
+            begun = True
+            match event:
+                case LogprobDelta(entry):
+                    unsent.append(_logprob(entry) | {"top_logprobs": list(map(_logprob, entry.alternatives))})
+                    continue
+                case TextDelta(text):
+                    logprobs = {"content": unsent, "refusal": None} if unsent else None
+                    yield {"delta": {"content": text}, "logprobs": logprobs}
+                case ThinkingDelta(text):
+                    yield {"delta": {"reasoning_content": text}}
+                case ToolCallDelta(call):
+                    arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+                    function = {**call["function"], "arguments": arguments}
+                    yield {"delta": {"tool_calls": [{**call, "index": calls, "function": function}]}}
+                    calls += 1
+                case Done(reply):
+                    usages.append(reply.usage)
+                    yield {"delta": {}, "finish_reason": reply.finish_reason}
+            unsent = []
+
+
+def _messages(given: Any) -> Any:
+    """Templates know the developer as the system. The model checks the rest."""
+    if not isinstance(given, list):
+        return given
+    return [
+        each | {"role": "system"} if isinstance(each, dict) and each.get("role") == "developer" else each
+        for each in given
+    ]
+
+
+def _options(given: Json) -> Json:
+    options = {key: given[key] for key in _SAME if key in given}
+    if "max_completion_tokens" in given:
+        options["max_tokens"] = given["max_completion_tokens"]
+    if one_of(given, "logprobs", False, True):
+        options["logprobs"] = given.get("top_logprobs", 0)
+    if "reasoning_effort" in given:
+        options["thinking"] = given["reasoning_effort"] not in ("none", "minimal")
+    match given.get("response_format", {"type": "text"}):
+        case {"type": "json_schema", "json_schema": {"schema": schema}}:
+            options["schema"] = schema
+        case {"type": "json_object" | "text" as kind}:
+            options |= {"json": True} if kind == "json_object" else {}
+        case other:
+            raise RequestError(
+                f'response_format must be of the type "text", "json_object" or "json_schema", '
+                f"the last with a schema, not {other!r:.200}."
+            )
+    return options
+
+
+def _logprob(entry: Logprob) -> Json:
+    return {"token": entry.text, "logprob": entry.logprob, "bytes": list(entry.utf8)}
+
+
+def _add(choices: dict[int, Json], piece: Json) -> None:
+    message: Json = {"role": "assistant", "content": "", "refusal": None}
+    choice = choices.setdefault(
+        piece["index"], {"index": piece["index"], "message": message, "logprobs": None}
+    )
+    message, delta = choice["message"], piece["delta"]
+    for key in delta.keys() & {"content", "reasoning_content"}:
+        message[key] = (message.get(key) or "") + delta[key]
+    for call in delta.get("tool_calls", []):
+        message.setdefault("tool_calls", []).append({key: call[key] for key in ("id", "type", "function")})
+        message["content"] = message["content"] or None
+    if piece["logprobs"] and choice["logprobs"]:
+        choice["logprobs"]["content"] += piece["logprobs"]["content"]
+    choice["logprobs"], choice["finish_reason"] = (
+        choice["logprobs"] or piece["logprobs"],
+        piece["finish_reason"],
+    )

@@ -1,0 +1,20 @@
+"""Embeddings."""
+
+import base64
+from typing import Any
+
+from jird.openai.fields import one_of, read_fields
+from jird.tasks.model import Model
+
+
+async def create(model: Model, body: dict[str, Any]) -> dict[str, Any]:
+    given = read_fields(body, ["input", "dimensions", "encoding_format", "prompt_name"], {})
+    packed = one_of(given, "encoding_format", "float", "base64") == "base64"
+    embedded = await model._embed(given.get("input"), given.get("prompt_name"), None, given.get("dimensions"))
+    rows = [base64.b64encode(row.tobytes()).decode() if packed else row.tolist() for row in embedded.vectors]
+    return {
+        "object": "list",
+        "model": body["model"],
+        "data": [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)],
+        "usage": {"prompt_tokens": embedded.tokens, "total_tokens": embedded.tokens},
+    }

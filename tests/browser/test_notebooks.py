@@ -1,0 +1,109 @@
+"""Python in a browser: on pages with none of our JavaScript, in PyScript, and in the site's playground."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from npm_files import download
+
+PYSCRIPT = "@pyscript/core", "0.7.31", "b2ca1a0c0956aebd990a7c8524cca1eb061444a8319a7264d2f31ef30bea276a"
+NOTEBOOK = """
+import jird
+
+model = await jird.load(SITE + "models/scripted/")
+reply = await model.chat([{"role": "user", "content": "Hi"}])
+bias = {model.tokenizer.token_id("Hello"): 50}
+chosen = await model.complete("Hi", choices=["Hello", "Goodbye"], logit_bias=bias)
+answer = f"{reply.text} {chosen.text} {model.info.device}"
+"""
+RUN = """async ([site, code]) => {
+    const { loadPyodide } = await import(`${site}pyodide/pyodide.mjs`);
+    return (await loadPyodide({ packages: ["micropip"] })).runPythonAsync(code);
+}"""
+IN_WORKER = """([run, ...given]) => new Promise((resolve) => {
+    const script = `(${run})(${JSON.stringify(given)}).catch(String).then(postMessage)`;
+    const blob = new Blob([script], { type: "text/javascript" });
+    new Worker(URL.createObjectURL(blob), { type: "module" }).onmessage = ({ data }) => resolve(data);
+})"""
+
+
+@pytest.fixture
+def wheel(address, site_files):
+    return address + next(name for name in site_files if name.startswith("wheels/jird-"))
+
+
+@pytest.mark.parametrize(
+    ("browser", "place"),
+    [
+        ("chromium", "worker"),
+        *(pytest.param(name, "page", marks=pytest.mark.full) for name in ("chromium", "firefox")),
+    ],
+)
+def test_micropip_installs_jird_into_bare_pyodide(visit, address, wheel, browser, place):
+    code = f"SITE = {address!r}\nimport micropip\nawait micropip.install({wheel!r})\n{NOTEBOOK}answer"
+    with visit(browser, path="blank.html") as page:
+        answer = (
+            page.evaluate(IN_WORKER, [RUN, address, code])
+            if place == "worker"
+            else page.evaluate(RUN, [address, code])
+        )
+    assert answer == "<img src=x>Hello Hello gpu"
+
+
+def test_pyscript_runs_jird_on_the_main_thread(visit, web_root, address, wheel):
+    with tarfile.open(download(*PYSCRIPT)) as archive:
+        archive.extractall(web_root / "pyscript", filter="data")
+    config = json.dumps({"interpreter": f"{address}pyodide/pyodide.mjs", "packages": [wheel]})
+    (web_root / "apps/jird/pyscript.html").write_text(
+        '<!doctype html><script type="module" src="/pyscript/package/dist/core.js"></script><body>'
+        f"<script type='py' config='{config}'>\nSITE = {address!r}\n{NOTEBOOK}"
+        "from pyscript import display\ndisplay(answer)\n</script>"
+    )
+    with visit("chromium", webgpu=False, path="pyscript.html") as page:
+        shown = page.locator("script-py > div, .py-error").first
+        expect(shown).to_be_visible()
+        assert shown.text_content() == "<img src=x>Hello Hello cpu"
+
+
+def test_the_playground_runs_python_against_the_model(new_app):
+    app = new_app(python=True)
+    app.start("./models/scripted/")
+    app.wait_for_model()
+    app.open("Python")
+
+    def run(code=None):
+        if code:
+            app.page.get_by_label("Program").fill(code)
+        app.button("Run").click()
+        expect(app.button("Run")).to_be_visible()
+        return app.region("Output").locator("pre").all_text_contents()
+
+    assert run() == ["<img src=x>Hello"]
+    app.button("Example: Next token").click()
+    assert run()[0].startswith("100.0%  '<think>'\n")
+    app.button("Example: JSON").click()
+    assert run()[0].startswith("{'name': "), "the grammar library must load under the page's policy"
+    printed, failure = run("print(model.info.family)\nraise SystemExit(3)")
+    assert printed == "llama\n" and failure.endswith("raise SystemExit(3)\nSystemExit: 3")
+
+    app.page.get_by_label("Program").fill("import asyncio\nprint('asleep')\nawait asyncio.sleep(999)")
+    app.button("Run").click()
+    expect(app.region("Output")).to_contain_text("asleep")
+    app.button("Stop").click()
+    expect(app.error).to_have_text("Stopped.")
+    assert run("6 * 7") == ["42"]
+
+
+@pytest.mark.full
+def test_the_example_page_chats(visit, web_root, address):
+    (web_root / "apps/jird/chat.html").write_bytes(
+        (Path(__file__).parents[2] / "examples/chat.html").read_bytes()
+    )
+    with visit("chromium", webgpu=False, path="chat.html?model=./models/scripted/") as page:
+        for question in "Hi", "Again":
+            page.get_by_label("Message").fill(question)
+            page.keyboard.press("Enter")
+        expect(page.locator("p")).to_have_text(["Hi", "<img src=x>Hello", "Again", "<img src=x>Hello"])

@@ -1,0 +1,272 @@
+"""A Vite project on another origin, which talks to jird.js through OpenAI's client and Vercel's AI SDK."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from npm_project import PROJECT, build
+from reference import Reference
+
+import grammar_cases
+from embedding.sentence_files import save_embedder
+from servers import Server
+from speech_files import CLIPS, whisper_tiny
+from talkers import save_talker
+
+ASK = [{"role": "user", "content": "Hi"}]
+SET_UP = """([site, ask]) => {
+    const names = ["talker", "scripted", "embedder", "whisper", "absent"];
+    const create = (body, options) => client.chat.completions.create(body, options);
+    const models = Object.fromEntries(names.map((name) => [name, `${site}models/${name}/`]));
+    const collect = async (iterable) => {
+        const items = [];
+        for await (const item of await iterable) items.push(item);
+        return items;
+    };
+    const failure = (promise) => promise.then(() => null, (error) => error);
+    const sing = [{ role: "user", content: "Sing!" }];
+    Object.assign(window, connect({ ...models, "*": models.talker }));
+    Object.assign(window, { models, ask, sing, create, collect, failure });
+}"""
+
+
+@pytest.fixture(scope="module")
+def models(web_root, address):
+    return web_root / "apps/jird/models"
+
+
+@pytest.fixture(scope="module")
+def talker(models):
+    return Reference(save_talker(models / "talker"), models / "talker")
+
+
+@pytest.fixture(scope="module")
+def run(plain_chromium, address, talker, tmp_path_factory):
+    """Runs the body of an async function in the project's page. It may reach only itself and the site."""
+    folder, strays, errors = tmp_path_factory.mktemp("project"), [], []
+    build(address, folder)
+    with Server(folder) as server:
+        server.fault = lambda request: with_type(server.answer(request), request.path)
+        page = plain_chromium.new_page()
+        own = (server.url, address, "blob:", "data:")
+        page.context.route(
+            lambda url: not url.startswith(own), lambda route: strays.append(route) or route.abort()
+        )
+        page.on("pageerror", lambda error: errors.append(error.message))
+        page.on("console", lambda message: print(message.text))
+        page.goto(f"{server.url}index.html")
+        page.evaluate(SET_UP, [address, ASK])
+        yield lambda body, given=None: page.evaluate(f"async (given) => {{ {body} }}", given)
+        page.close()
+    assert (strays, errors) == ([], [])
+
+
+def with_type(answer, path):
+    answer.headers["Content-Type"] = "text/html" if path.endswith(".html") else "text/javascript"
+    return answer
+
+
+def test_the_project_type_checks_against_the_sites_declarations(run, site_files, tmp_path):
+    (tmp_path / "jird.d.ts").write_bytes(site_files["jird.d.ts"])
+    (tmp_path / "alone.ts").write_bytes(b'import "./jird.js";')
+    options = {
+        "strict": True,
+        "noEmit": True,
+        "module": "preserve",
+        "types": [],
+        "paths": {"jird": ["./jird.d.ts"]},
+    }
+    for file, lenient in (PROJECT / "main.ts", True), (tmp_path / "alone.ts", False):
+        settings = {"compilerOptions": options | {"skipLibCheck": lenient}, "files": [str(file)]}
+        (tmp_path / "tsconfig.json").write_text(json.dumps(settings))
+        subprocess.run(
+            [shutil.which("npx"), "tsc", "-p", tmp_path], cwd=Path(__file__).parents[2], check=True
+        )
+
+
+def test_a_completion_and_its_stream_match_transformers(run, talker):
+    prompt = talker.prompt(ASK)
+    expected = talker.greedy(prompt, 8)
+    whole, streamed = run("""
+        const body = { model: "gpt-4o-mini", messages: ask, max_completion_tokens: 8, temperature: 0 };
+        Object.assign(body, { user: "me", n: 2, logprobs: true, top_logprobs: 2 });
+        const stream = client.chat.completions.stream({ ...body, stream_options: { include_usage: true } });
+        return [await create(body), await stream.finalChatCompletion()];
+    """)
+    rows = torch.tensor(talker.logits(prompt + expected[:-1]))[-8:].log_softmax(-1)
+    for completion in whole, streamed:
+        assert (completion["object"], completion["model"]) == ("chat.completion", "gpt-4o-mini")
+        assert [choice["index"] for choice in completion["choices"]] == [0, 1]
+        usage, choice = completion["usage"], completion["choices"][1]
+        assert (usage["prompt_tokens"], usage["completion_tokens"]) == (len(prompt), 16)
+        assert (choice["message"]["content"], choice["finish_reason"]) == (talker.text(expected), "length")
+        entries = choice["logprobs"]["content"]
+        best = [[each["logprob"] for each in entry["top_logprobs"]] for entry in entries]
+        assert np.allclose(best, rows.topk(2).values, atol=1e-3)
+
+
+def test_structured_output_and_tools_with_openais_client(run):
+    parsed, streamed, answer = run("""
+        const shape = z.object({ name: z.string().max(5), age: z.number().int().min(0).max(9) });
+        const body = { model: "talker", messages: [{ role: "developer", content: "Be brief." }, ...ask] };
+        const response_format = zodResponseFormat(shape, "person");
+        const parsed = await client.chat.completions.parse({ ...body, response_format });
+        const tools = [zodFunction({ name: "enrol", parameters: shape })];
+        const stream = client.chat.completions.stream({ ...body, tools, tool_choice: "required" });
+        const [streamed] = (await stream.finalChatCompletion()).choices;
+        const [call] = streamed.message.tool_calls;
+        const result = { role: "tool", tool_call_id: call.id, content: "Done." };
+        const messages = [...ask, streamed.message, result];
+        const answer = await create({ ...body, messages, tools, max_tokens: 2 });
+        return [parsed.choices[0].message.parsed, streamed, answer];
+    """)
+    (call,) = streamed["message"]["tool_calls"]
+    assert (streamed["finish_reason"], call["function"]["name"]) == ("tool_calls", "enrol")
+    assert (
+        parsed.keys() == call["function"]["parsed_arguments"].keys() == {"name", "age"}
+    )  # zod has checked them
+    assert answer["usage"]["prompt_tokens"] > len(call["function"]["arguments"]) + 60
+
+
+def test_vercels_sdk_runs_a_tool_and_gives_an_object(run):
+    steps, made, value = run("""
+        const model = provider("talker"), made = [];
+        const inputSchema = z.object({ city: z.enum(["Oslo", "Lima"]) });
+        const tools = { weather: ai.tool({ inputSchema, execute: (input) => made.push(input) }) };
+        const prepareStep = ({ stepNumber }) => ({ toolChoice: stepNumber ? "none" : "required" });
+        const settings = { model, prompt: "Hi", maxOutputTokens: 120 };
+        const result = ai.streamText({ ...settings, tools, prepareStep, stopWhen: ai.stepCountIs(2) });
+        const steps = (await result.steps).map(({ finishReason }) => finishReason);
+        const output = ai.Output.object({ schema: inputSchema });
+        return [steps, made, (await ai.generateText({ ...settings, output })).output];
+    """)
+    assert len(steps) == 2 and steps[0] == "tool-calls"
+    assert len(made) == 1 and {made[0]["city"], value["city"]} <= {"Oslo", "Lima"}
+
+
+def test_vercels_sdk_streams_thinking_text_and_usage(run):
+    assert run("""
+        const result = ai.streamText({ model: provider("scripted"), prompt: "Hi" });
+        const pieces = await collect(result.textStream), { inputTokens, outputTokens } = await result.usage;
+        return [pieces, await result.reasoningText, await result.finishReason, inputTokens, outputTokens];
+    """) == [["<img src=x>", "Hello"], "<i>hm</i>", "stop", 2, 6]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "code", "named"),
+    [
+        ({"temperature": -1}, 400, None, "temperature"),
+        ({"messages": []}, 400, None, "messages"),
+        ({"audio": {"voice": "ash"}}, 400, "unsupported_parameter", "audio"),
+        ({"messages": [{"role": "user", "content": "a" * 5000}]}, 400, "context_length_exceeded", "context"),
+        ({"model": "absent"}, 404, "model_not_found", "models/absent"),
+    ],
+)
+def test_errors_have_openais_shape(run, body, status, code, named):
+    failures = run(
+        """
+        const body = { model: "scripted", messages: ask, ...given };
+        const errors = [await failure(create(body)), await failure(create({ ...body, stream: true }))];
+        return errors.map((e) => [e instanceof OpenAI.APIError, e.status, e.code, e.message]);
+        """,
+        body,
+    )
+    for *kind, message in failures:
+        assert kind == [True, status, code] and named in message
+
+
+def test_vercels_sdk_reports_an_error_and_other_routes_are_unknown(run):
+    vercel, route = run("""
+        const vercel = await failure(ai.generateText({ model: provider("scripted"), prompt: "Hi", topP: 7 }));
+        const route = await failure(client.responses.create({ model: "scripted", input: "Hi" }));
+        return [[vercel.statusCode, vercel.message], [route.status, route.message]];
+    """)
+    assert vercel[0] == 400 and "top_p" in vercel[1]
+    assert route[0] == 404 and "chat/completions" in route[1]
+    assert "scripted" in run("return (await client.models.list()).data.map(({ id }) => id)")
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        "for await (const _ of await create({ ...body, stream: true })) break;",
+        """const stream = await create({ ...body, stream: true }, { signal });
+        for await (const _ of stream) stopper.abort();""",
+        """setTimeout(() => stopper.abort(), 100);
+        const error = await failure(create(body, { signal }));
+        if (!(error instanceof OpenAI.APIUserAbortError)) throw error;""",
+        """const result = ai.streamText({ model: provider("scripted"), messages: sing, abortSignal: signal });
+        for await (const _ of result.textStream) stopper.abort();""",
+    ],
+    ids=["break", "abort a stream", "abort", "vercel"],
+)
+def test_leaving_ends_the_reply(run, leave):
+    """How far the reply went shows in how much of the same song the next request finds in the cache."""
+    cached = run(f"""
+        const body = {{ model: "scripted", messages: sing }};
+        const stopper = new AbortController(), {{ signal }} = stopper;
+        await create({{ ...body, max_tokens: 1 }});
+        {leave}
+        const messages = [{{ role: "user", content: "Sing!" + "la ".repeat(300) }}];
+        const {{ usage }} = await create({{ ...body, messages, max_tokens: 1 }});
+        return usage.prompt_tokens_details.cached_tokens;
+    """)
+    assert 4 <= cached < 300
+
+
+def test_jirds_own_functions_take_an_address_or_a_model(run):
+    chunks, whole, error = run("""
+        const model = await jird.load(models.scripted, { device: "cpu" });
+        const chunks = await collect(jird.chat.completions.create({ model, messages: ask, stream: true }));
+        const whole = await jird.chat.completions.create({ model: models.scripted, messages: ask });
+        const { name, message } = await failure(jird.embeddings.create({ model, input: "a" }));
+        return [chunks, whole, `${name}: ${message}`];
+    """)
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "<img src=x>Hello"
+    assert whole["choices"][0]["message"]["content"] == "<img src=x>Hello"
+    assert error.startswith("RequestError") and "cannot embed" in error
+
+
+def test_embeddings_match_sentence_transformers(run, models):
+    texts = ["a gerbil", "two cats"]
+    expected = save_embedder(models / "embedder", "bert").encode(texts)
+    official, vercel = run(
+        """
+        const official = await client.embeddings.create({ model: "embedder", input: given });
+        const vercel = await ai.embedMany({ model: provider.embeddingModel("embedder"), values: given });
+        return [official, vercel.embeddings];
+        """,
+        texts,
+    )
+    for rows in [each["embedding"] for each in official["data"]], vercel:
+        assert np.allclose(rows, expected, atol=1e-4)
+    assert official["usage"]["total_tokens"] > 4
+
+
+@pytest.mark.full
+def test_whisper_transcribes_an_upload(run, models):
+    shutil.copytree(whisper_tiny(), models / "whisper")
+    subtitles = run(
+        """
+        const file = new File([Uint8Array.from(given)], "clip.wav");
+        const body = { model: "whisper", file, language: "en", temperature: 0, response_format: "srt" };
+        return await client.audio.transcriptions.create(body);
+        """,
+        list(CLIPS[1].read_bytes()),
+    )
+    assert subtitles.startswith("1\n00:00:00,000 --> 00:00:02,9") and "young man" in subtitles
+
+
+@pytest.mark.parametrize("seeds", [2, pytest.param(12, marks=pytest.mark.full)])
+def test_the_browsers_grammar_library_allows_only_what_is_valid(run, seeds):
+    code = (
+        f"{Path(grammar_cases.__file__).read_text()}\nimport json\nprint(json.dumps(await walk_all({seeds})))"
+    )
+    output = run(
+        "let all = ''; await jird.runPython(given, { onOutput: (text) => (all += text) }); return all", code
+    )
+    grammar_cases.check_walks(json.loads(output))

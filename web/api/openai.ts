@@ -1,0 +1,119 @@
+// OpenAI's interface. This chooses the model, and py/jird/openai does the rest.
+
+import { named } from "../errors.ts";
+import type * as Jird from "../jird.js";
+import { load } from "../model.ts";
+import { call, stream } from "../python.ts";
+import { fetchFrom } from "./openai-fetch.ts";
+
+type Body = { model: string | Jird.Model };
+type Endpoint = "chat" | "embeddings" | "transcriptions";
+
+/** A model that was loaded for an endpoint. */
+interface Lease {
+  endpoint: Endpoint;
+  model: Promise<Jird.Model>;
+  users: number;
+}
+
+export const openai: typeof Jird.openai = ({ models = {}, ...loadOptions } = {}) => {
+  const leases = new Map<string, Lease>();
+
+  function drop(name: string, lease: Lease): void {
+    if (leases.get(name) === lease) leases.delete(name);
+    lease.model.then((model) => model.close()).catch(() => {});
+  }
+
+  /** An endpoint keeps the model that it used last, since two may not fit in memory. */
+  function lease(name: string, source: Jird.Source, endpoint: Endpoint): Lease {
+    const kept = leases.get(name);
+    if (kept) return kept;
+    for (const [other, each] of leases) if (each.endpoint === endpoint && !each.users) drop(other, each);
+    const made = { endpoint, model: load(source, loadOptions), users: 0 };
+    made.model.catch(() => drop(name, made));
+    leases.set(name, made);
+    return made;
+  }
+
+  /** Yields what `work` does, and keeps the model until that has ended. */
+  async function* using<Item>(
+    endpoint: Endpoint,
+    body: Body,
+    signal: AbortSignal | undefined,
+    work: (given: [Jird.Model, object]) => AsyncIterable<Item> | [Promise<Item>],
+  ): AsyncGenerator<Item> {
+    signal?.throwIfAborted();
+    const name = body?.model;
+    if (!name) throw named("RequestError", "Give a model: a Hub id, an address or a loaded model.");
+    if (typeof name !== "string") return yield* work([name, { ...body, model: name.info?.family }]);
+    const given = (Object.hasOwn(models, name) ? models[name] : models["*"]) ?? name;
+    if (typeof given === "object" && "chat" in given) return yield* work([given, body]);
+    const key = typeof given === "string" ? given : name;
+    const held = lease(key, given, endpoint);
+    held.users++;
+    try {
+      yield* work([await unlessAborted(held.model, signal), body]);
+    } catch (error) {
+      // The worker may have died, or the GPU failed. The next request starts afresh.
+      if (["JirdError", "DeviceError"].includes((error as Error)?.name)) drop(key, held);
+      throw error;
+    } finally {
+      held.users--;
+    }
+  }
+
+  const ask =
+    (endpoint: Endpoint, method = "create") =>
+    async (body: Body, { signal }: Jird.RequestOptions = {}): Promise<never> => {
+      const answers = using<never>(endpoint, body, signal, (given) => [
+        call(`openai.${endpoint}:${method}`, given, { signal }),
+      ]);
+      const { value } = await answers.next();
+      await answers.return(undefined);
+      return value as never;
+    };
+
+  /** It settles with the first chunk, so that a request that is wrong rejects. */
+  async function chunks(body: Body, { signal }: Jird.RequestOptions = {}): Promise<never> {
+    const rest = using("chat", body, signal, (given) => stream("openai.chat:stream", given, { signal }));
+    const first = await rest.next();
+    async function* all() {
+      try {
+        yield first.value;
+        yield* rest;
+      } finally {
+        await rest.return(undefined);
+      }
+    }
+    return all() as never;
+  }
+
+  const create = (body: Jird.ChatRequest, options?: Jird.RequestOptions) =>
+    (body?.stream ? chunks : ask("chat", "complete"))(body, options);
+  const client = {
+    chat: { completions: { create } },
+    embeddings: { create: ask("embeddings") },
+    audio: { transcriptions: { create: ask("transcriptions") } },
+    close: () => {
+      for (const [name, each] of leases) drop(name, each);
+    },
+  };
+  return {
+    ...client,
+    fetch: fetchFrom(
+      client,
+      Object.keys(models).filter((name) => name !== "*"),
+    ),
+  };
+};
+
+export const { chat, embeddings, audio, fetch } = openai();
+
+/** The load goes on, since other requests may be waiting for it. */
+function unlessAborted<Result>(work: Promise<Result>, signal?: AbortSignal): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+  });
+}
