@@ -1,5 +1,6 @@
 """Full-size checkpoints with random weights, and the logits that PyTorch gets from them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -92,6 +93,7 @@ def make(shape: str, folder: Path, tokenizer: Path) -> None:
         logits = model(ids).logits[0, :, ::97]
     model.bfloat16().save_pretrained(folder)
     shutil.copytree(tokenizer, folder, dirs_exist_ok=True)
+    _trim(folder / "tokenizer.json", config.vocab_size)
     np.savez(folder / "reference.npz", ids=ids[0].cpu(), logits=logits.cpu())
     del model
     torch.cuda.empty_cache()
@@ -104,3 +106,13 @@ def _vector(family: str, name: str, initial: torch.Tensor) -> torch.Tensor:
     values = initial + torch.empty_like(initial).uniform_(-0.5, 0.5)
     # Gemma 4 leaves it to these to scale its scores.
     return values / len(values) ** 0.5 if family == "gemma4_text" and "q_norm" in name else values
+
+
+def _trim(file: Path, size: int) -> None:
+    """One tokenizer serves every shape, less the tokens for which the model has no row."""
+    settings = json.loads(file.read_bytes())
+    model = settings["model"]
+    model["vocab"] = {token: index for token, index in model["vocab"].items() if index < size}
+    model["merges"] = [pair for pair in model["merges"] if {*pair, "".join(pair)} <= model["vocab"].keys()]
+    settings["added_tokens"] = [token for token in settings["added_tokens"] if token["id"] < size]
+    file.write_text(json.dumps(settings))

@@ -111,13 +111,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if crew > 0u { return; }
 #endif
 
+    // All of the tail comes before the first store, or else each of its loads would wait for the store before it.
     let mine = token + down * 4u;
-#for t in range(8)
+#for storing in (false, true)
+    #for t in range(8)
     #set offset = t // 4 * 32 + t % 4
-    if mine + {{ offset }}u < live {
-    #for s in range(stacks)
-        finish(group.z * TOKENS + mine + {{ offset }}u, row + across * 4u + {{ 32 * s }}u, sums{{ t }}_{{ s }});
+        #for s in range(stacks)
+        #set arguments = "group.z * TOKENS + mine + %du, row + across * 4u + %du, sums%d_%d" % (offset, 32 * s, t, s)
+        #if storing
+    if mine + {{ offset }}u < live { store({{ arguments }}); }
+        #else
+    sums{{ t }}_{{ s }} = finished({{ arguments }});
+        #endif
+        #endfor
     #endfor
-    }
 #endfor
 }

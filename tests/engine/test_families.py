@@ -93,7 +93,7 @@ async def test_f32(saved, device):
 
 
 @pytest.mark.parametrize(
-    "saved", [name if name in ("llama3", "qwen3.5") else slow(name) for name in VARIANTS], indirect=True
+    "saved", [name if name == "llama3" else slow(name) for name in VARIANTS], indirect=True
 )
 async def test_f32_with_the_kernels_of_a_real_gpu(saved, gpu_kernels):
     await agrees(*saved, "gpu")

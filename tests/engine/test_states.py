@@ -65,9 +65,9 @@ LONG = "A first question, which is longer than any window or chunk here. " * 2
 async def test_a_follow_up_prefills_only_from_the_last_reply_on(subject):
     first = await subject.chat(turns(LONG), 70)
     second = await subject.chat(turns(LONG, "An answer", "More"))
-    assert second.usage.cached_tokens == first.usage.prompt_tokens - len("(no thought)\n")
+    assert second.usage.cached_tokens == first.usage.prompt_tokens - len("\n(no thought)\n")
     third = await subject.chat(turns(LONG, "An answer", "More", "Yes", "Again"))
-    assert third.usage.cached_tokens == second.usage.prompt_tokens - len("(no thought)\n")
+    assert third.usage.cached_tokens == second.usage.prompt_tokens - len("\n(no thought)\n")
 
     again = await subject.chat(turns(LONG, "An answer", "More", "Yes", "Again"))
     assert again.usage.cached_tokens > third.usage.cached_tokens

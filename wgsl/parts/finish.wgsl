@@ -3,15 +3,25 @@
 #include "parts/tail.wgsl"
 
 // `sums` are the products of token `at` with four rows of this shard, from `row` on.
-fn finish(at: u32, row: u32, sums: vec4f) {
-    if row >= ROWS { return; }
+fn finished(at: u32, row: u32, sums: vec4f) -> vec4f {
     let first = FIRST + row;
     let y = sums{{ " + bias_quad(0u, 0u, first / 4u)" if biased }};
 #if paired
     // The rows of two matrices alternate, and each pair makes one output.
-    set_out(at, first / 2u, tail(at, first / 2u, y.x, y.y));
-    if row + 2u < ROWS { set_out(at, first / 2u + 1u, tail(at, first / 2u + 1u, y.z, y.w)); }
+    return vec4f(tail(at, first / 2u, y.x, y.y), tail(at, first / 2u + 1u, y.z, y.w), 0.0, 0.0);
 #else
-    set_out_quad(at, 0u, first / 4u, tail_quad(at, first, y));
+    return tail_quad(at, first, y);
 #endif
 }
+
+fn store(at: u32, row: u32, values: vec4f) {
+    if row >= ROWS { return; }
+#if paired
+    set_out(at, (FIRST + row) / 2u, values.x);
+    if row + 2u < ROWS { set_out(at, (FIRST + row) / 2u + 1u, values.y); }
+#else
+    set_out_quad(at, 0u, (FIRST + row) / 4u, values);
+#endif
+}
+
+fn finish(at: u32, row: u32, sums: vec4f) { store(at, row, finished(at, row, sums)); }
