@@ -31,5 +31,5 @@ def test_a_tower_takes_all_its_tensors_and_fits_default_limits(name):
     download = 2 * sum(value.numel() for value in own.values())
     total = sum(memory.nbytes for memory in {memory for each in program for memory in each.memories})
     print(
-        f"{name}: {download / 1e6:.0f} MB to fetch, {total / 1e6:.0f} MB on the GPU, {len(program)} dispatches"
+        f"{name}: {download / 1e6:.0f} MB to fetch, {total / 1e6:.0f} MB on the GPU"
     )

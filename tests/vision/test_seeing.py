@@ -178,7 +178,7 @@ async def test_images_that_do_not_fit_are_refused_before_the_tower_is_loaded(gem
 async def test_a_model_that_cannot_see_says_so(tmp_path):
     save_tiny(tmp_path)
     model = await jird.load(tmp_path, device="cpu")
-    with pytest.raises(jird.UnsupportedError, match="image_url.*only text"):
+    with pytest.raises(jird.UnsupportedError, match=r"image_url.*only text"):
         await model.chat(ONE)
 
 

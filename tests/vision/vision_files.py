@@ -22,8 +22,8 @@ MARKS = {
 # For where the real templates are not at hand.
 TEMPLATE = (
     "{%% for m in messages %%}%s{{ m.role }}\n{%% if m.content is string %%}{{ m.content }}{%% else %%}"
-    "{%% for part in m.content %%}{{ '%s' if part.type == 'image' else part.text }}{%% endfor %%}{%% endif %%}"
-    "%s{%% endfor %%}{%% if add_generation_prompt %%}%sassistant\n{%% endif %%}"
+    "{%% for part in m.content %%}{{ '%s' if part.type == 'image' else part.text }}{%% endfor %%}"
+    "{%% endif %%}%s{%% endfor %%}{%% if add_generation_prompt %%}%sassistant\n{%% endif %%}"
 )
 TEXT = {"vocab_size": 270, "hidden_size": 64, "intermediate_size": 64, "max_position_embeddings": 4096}
 TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 1, "eos_token_id": END, "num_hidden_layers": 2}

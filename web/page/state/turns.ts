@@ -1,12 +1,12 @@
 // A message as a model is given it.
 
-import type { ModelInfo, Message as Turn } from "../../jird.js";
+import type { Messages, ModelInfo } from "../../jird.js";
 import { fullText, type Message } from "./format.ts";
 
 const LARGEST_IMAGE = 1024; // tokens, at full detail
 
 /** A model that cannot see is told where an earlier image was, so that a chat can go on with any model. */
-export function turn(message: Message, { vision, context }: ModelInfo): Turn {
+export function turn(message: Message, { vision, context }: ModelInfo): Messages[number] {
   const { role, images = [] } = message;
   const text = fullText(message);
   if (!(vision && images.length)) {
@@ -14,5 +14,5 @@ export function turn(message: Message, { vision, context }: ModelInfo): Turn {
   }
   const detail = images.length * LARGEST_IMAGE > context / 2 ? "low" : "auto";
   const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url, detail } }) as const);
-  return { role, content: [...parts, { type: "text", text }] };
+  return { role, content: [...parts, { type: "text", text } as const] };
 }
