@@ -4,7 +4,7 @@ import { batch, signal } from "@preact/signals";
 import type { Candidate, Inspection, Model, Prediction } from "../../jird.js";
 import { catalogueRead, choice } from "./catalogue.ts";
 import { isAbort, ready, running } from "./engine.ts";
-import { announcement, problem, report } from "./notices.ts";
+import { announcement, problem, report, toast } from "./notices.ts";
 
 const TOP = 8;
 /** Attention grows with the square of this. */
@@ -35,8 +35,13 @@ export function append({ id, text, probability }: Candidate): Promise<void> {
   const [before, kept] = [inspection.value, selected.value + 1];
   return withModel(async (model) => {
     if (!before) return;
-    if (kept >= MOST_TOKENS) throw new Error(`This view shows ${MOST_TOKENS} tokens. Start from fewer.`);
-    const step = await model.inspect([...before.tokenIds.slice(0, kept), id], { top: TOP, start: -1 });
+    const ids = [...before.tokenIds.slice(0, kept), id];
+    const room = Math.min(model.info.context, MOST_TOKENS);
+    if (ids.length > room) {
+      toast.value = { title: "There was no more room, so the first half was dropped" };
+      return show(await model.inspect(ids.slice(-Math.ceil(room / 2)), { top: TOP }));
+    }
+    const step = await model.inspect(ids, { top: TOP, start: -1 });
     const join = <Row>(old: Row[] = [], added: Row[]) => [...old.slice(0, kept), ...added];
     const earlier = before.predictions.map((each, at) =>
       at === kept - 1 ? { ...each, actual: probability } : each,

@@ -4,11 +4,11 @@ import { signal } from "@preact/signals";
 import * as v from "valibot";
 import {
   type Metrics,
-  type Progress,
   persist,
   type Run,
   type RunInfo,
   type TrainOptions,
+  type TrainProgress,
   train,
 } from "../../jird.js";
 import { isAbort, running, unload } from "./engine.ts";
@@ -19,7 +19,7 @@ import { stored } from "./stored.ts";
 export interface Shown {
   name: string;
   state: "preparing" | "training" | "pausing" | "resting";
-  progress?: Progress;
+  progress?: TrainProgress;
   info?: RunInfo;
   history: readonly Metrics[];
 }
@@ -40,7 +40,10 @@ const mark = stored(
 let live: Run | undefined;
 let controller = new AbortController();
 
-type Opener = (watching: { signal: AbortSignal; onProgress: (progress: Progress) => void }) => Promise<Run>;
+type Opener = (watching: {
+  signal: AbortSignal;
+  onProgress: (progress: TrainProgress) => void;
+}) => Promise<Run>;
 
 export function begin(files: File[], options: TrainOptions): Promise<void> {
   leave();
@@ -125,11 +128,11 @@ async function work(name: string, opener: Opener, steps?: number): Promise<void>
     // The mark is set only after this, so a run that is too large for its tab is not started again and again.
     live ??= await opener({ signal, onProgress: (progress) => update({ progress }) });
     const run = live;
-    update({ state: "training", info: run.info, history: [...run.history] });
+    update({ state: "training", info: run.info, history: run.history });
     remember(!steps);
-    const onMetrics = () => update({ info: run.info, history: [...run.history] });
-    const info = await run.train({ steps, onMetrics, signal });
-    update({ state: "resting", info, history: [...run.history] });
+    const follow = () => update({ info: run.info, history: run.history });
+    const info = await run.train({ steps, onStep: follow, onMetrics: follow, signal });
+    update({ state: "resting", info, history: run.history });
     remember(false);
     const finished = info.step === info.steps;
     announcement.value = finished ? `${name} is trained` : `Paused at step ${info.step}`;

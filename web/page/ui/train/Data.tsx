@@ -87,7 +87,7 @@ function Found({ file }: { file: DataFile }) {
       <div class="about">
         <strong>{name}</strong>
         {problem ? (
-          <small class="bad">{problem}</small>
+          <small class="bad">{problem.replace(`${name}: `, "")}</small>
         ) : (
           <small>{facts(amount([file]), file.column && `from ${file.column}`, skipped)}</small>
         )}

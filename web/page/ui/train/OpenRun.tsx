@@ -2,6 +2,7 @@
 
 import { useSignal } from "@preact/signals";
 import { ArrowLeft, Download, MessageCircle, Pause, Play, ScanSearch, StepForward, X } from "lucide-preact";
+import { useEffect, useRef } from "preact/hooks";
 import type { Metrics, RunInfo } from "../../../jird.js";
 import { startModel } from "../../state/engine.ts";
 import { go } from "../../state/route.ts";
@@ -12,7 +13,7 @@ import { occupied } from "../ModelCard.tsx";
 import { LossChart } from "./LossChart.tsx";
 import { kindOf, stepsOf } from "./wording.ts";
 
-const PHASES: Record<string, string> = {
+const PHASES = {
   data: "Reading the data",
   files: "Reading the model's files",
   weights: "Loading weights",
@@ -21,19 +22,27 @@ const PHASES: Record<string, string> = {
 
 export function OpenRun({ run }: { run: Shown }) {
   const { name, state, info, history } = run;
+  // The button that led here is gone, and may have been far down the page.
+  const heading = useRef<HTMLHeadingElement>(null);
+  useEffect(() => {
+    heading.current?.focus();
+    heading.current?.closest(".scroller")?.scrollTo(0, 0);
+  }, []);
   const last = history.at(-1);
-  const step = Math.max(info?.step ?? 0, last?.step ?? 0);
+  const step = info?.step ?? 0;
   const finished = state === "resting" && step === info?.steps;
   const share = state === "preparing" || !info ? undefined : step / info.steps;
   return (
     <>
       <section class="card stack run" aria-label="Run">
         <div>
-          <h2>{name}</h2>
+          <h2 ref={heading} tabIndex={-1}>
+            {name}
+          </h2>
           <small>{info ? kindOf(info) : "A new run"}</small>
         </div>
         <progress key={share === undefined} aria-label="Training" value={share} />
-        <small id="run-status">{status(run, step)}</small>
+        <small id="run-status">{status(run)}</small>
         <div class="row">
           {state !== "preparing" && !finished && <Controls state={state} />}
           {state === "resting" && info?.source && <Uses info={info} source={info.source} first={finished} />}
@@ -46,13 +55,14 @@ export function OpenRun({ run }: { run: Shown }) {
         <h2>Loss</h2>
         <p>How much the next token surprises it. Validation uses text that it never trains on.</p>
         <LossChart history={history} steps={info?.steps ?? 1} />
-        {last && (
-          <div class="figures many">
-            <Facts rows={figures(last)} />
-          </div>
-        )}
       </section>
       <Samples history={history} />
+      {last && (
+        <section class="card stack figures many" aria-label="Metrics">
+          <h2>Metrics at step {number(last.step)}</h2>
+          <Facts rows={figures(last)} />
+        </section>
+      )}
     </>
   );
 }
@@ -99,15 +109,16 @@ function Uses({ info, source, first }: { info: RunInfo; source: string; first: b
   );
 }
 
-function status({ state, progress, info, history }: Shown, step: number): string {
+function status({ state, progress, info, history }: Shown): string {
   if (state === "preparing" || !info) {
     const amount = progress?.total && `${bytes(progress.loaded)} of ${bytes(progress.total)}`;
-    return facts(`${PHASES[progress?.phase ?? ""] ?? "Starting"}…`, amount);
+    return facts(`${progress ? PHASES[progress.phase] : "Starting"}…`, amount);
   }
-  const [steps, left] = [stepsOf({ step, steps: info.steps }), history.at(-1)?.secondsLeft];
+  const [steps, last] = [stepsOf(info), history.at(-1)];
+  const left = last && (last.secondsLeft * (info.steps - info.step)) / (info.steps - last.step);
   if (state === "training") return facts(steps, left && `${duration(left)} left`);
   if (state === "pausing") return facts(steps, "Saving…");
-  return facts(step < info.steps ? "Paused" : "Finished", steps, info.source && "Saved on this device");
+  return facts(info.step < info.steps ? "Paused" : "Finished", steps, info.source && "Saved on this device");
 }
 
 function figures(metrics: Metrics) {
@@ -134,17 +145,18 @@ function Samples({ history }: Pick<Shown, "history">) {
         {current.sample}
       </blockquote>
       {all.length > 1 && (
-        <input
-          class="slider"
-          type="range"
-          aria-label="Earlier samples"
-          aria-valuetext={`Step ${current.step}`}
-          max={all.length - 1}
-          value={index}
-          onInput={({ currentTarget: { valueAsNumber } }) => {
-            chosen.value = valueAsNumber < all.length - 1 ? valueAsNumber : undefined;
-          }}
-        />
+        <label class="slider">
+          <small>Look back</small>
+          <input
+            type="range"
+            aria-valuetext={`Step ${current.step}`}
+            max={all.length - 1}
+            value={index}
+            onInput={({ currentTarget: { valueAsNumber } }) => {
+              chosen.value = valueAsNumber < all.length - 1 ? valueAsNumber : undefined;
+            }}
+          />
+        </label>
       )}
     </section>
   );

@@ -13,19 +13,13 @@ import { bytes, number } from "../../state/words.ts";
 import { Button, Facts, Field } from "../controls.tsx";
 import { occupied } from "../ModelCard.tsx";
 import { Segments } from "../Segments.tsx";
-import { compact } from "./wording.ts";
+import { ARCHITECTURES, compact } from "./wording.ts";
 
 type Options = Partial<TrainOptions>;
 /** A label, and the choices or the kind of value. */
 type Fields = { [Name in keyof Options]: [string, Record<string, string> | "whole" | "real" | "text"] };
 
 const SIZES = { tiny: "Tiny", small: "Small", medium: "Medium", large: "Large" };
-const ARCHITECTURES = {
-  llama: "Llama",
-  qwen3: "Qwen3",
-  "nanogpt-v1": "nanoGPT 1",
-  "nanogpt-v2": "nanoGPT 2",
-};
 const SHARED: Fields = {
   steps: ["Steps", "whole"],
   lr: ["Learning rate", "real"],
@@ -118,7 +112,7 @@ export function Plan() {
           ))}
         </div>
       </details>
-      <div class="row ends">
+      <div class="row ends launch">
         <Field label="Name">
           {(id) => (
             <input
@@ -134,6 +128,7 @@ export function Plan() {
           Train
         </Button>
       </div>
+      {!usable.value && <small>It needs something to learn from first.</small>}
     </form>
   );
 }
@@ -148,7 +143,11 @@ function figures(estimate: RunEstimate | undefined, { steps }: Options): Record<
     amount === undefined ? "–" : amount ? words(amount) : "None";
   const [Parameters, Memory] = [show(compact, estimate?.parameters), show(bytes, estimate?.memoryBytes)];
   return flow.value === "tune"
-    ? { "Trained parameters": Parameters, Memory, Download: show(bytes, estimate?.downloadBytes) }
+    ? {
+        "Trained parameters": Parameters,
+        "Memory, at most": Memory,
+        Download: show(bytes, estimate?.downloadBytes),
+      }
     : { Parameters, Memory, Steps: show(number, steps) };
 }
 
@@ -204,7 +203,11 @@ function Input({ id, kind, value, usual, onValue }: InputProps) {
       </select>
     );
   }
-  const shared = { id, defaultValue: String(value ?? ""), placeholder: String(usual || "Auto") };
+  const shared = {
+    id,
+    defaultValue: String(value ?? ""),
+    placeholder: String(usual || (kind === "real" ? 0 : "Auto")),
+  };
   const read = ({ value }: HTMLInputElement) =>
     onValue(!value ? undefined : kind === "text" ? value : +value);
   return kind === "text" ? (

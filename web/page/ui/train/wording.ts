@@ -2,14 +2,22 @@
 
 import type { RunInfo } from "../../../jird.js";
 import { describe } from "../../state/catalogue.ts";
-import { count, number } from "../../state/words.ts";
+import { count, facts, number } from "../../state/words.ts";
 
 export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 })
   .format;
 
+export const ARCHITECTURES: Record<string, string> = {
+  llama: "Llama",
+  qwen3: "Qwen3",
+  "nanogpt-v1": "nanoGPT 1",
+  "nanogpt-v2": "nanoGPT 2",
+};
+
 export function kindOf({ model, adapter, parameters }: RunInfo): string {
-  return `${adapter ? "Adapter for " : ""}${describe(model).name} · ${compact(parameters)} parameters`;
+  const name = ARCHITECTURES[model] ?? describe(model).name;
+  return facts(adapter ? `Adapter for ${name}` : name, `${compact(parameters)} parameters`);
 }
 
-export const stepsOf = ({ step, steps }: Pick<RunInfo, "step" | "steps">) =>
+export const stepsOf = ({ step, steps }: RunInfo) =>
   step < steps ? `Step ${number(step)} of ${number(steps)}` : count(steps, "step");

@@ -1,0 +1,164 @@
+"""The Train and Inspect views."""
+
+import io
+import json
+import re
+import zipfile
+
+import pytest
+import torch
+from page_driver import App, upload
+from playwright.sync_api import expect
+from test_page_access import AXE, PHONE, SERIOUS, SIDEWAYS, TOO_SMALL
+
+from data_files import TEXTS, docx, parquet, pdf
+
+TALE = "The jird digs a burrow, and the owl waits above it. " * 150
+SMALLEST = {"Layers": 1, "Width": 32, "Heads": 2, "Context, in tokens": 16, "Batch size": 4}
+
+
+def shows(app, locator):
+    expect(locator.or_(app.error)).to_be_visible()
+    assert app.error.all_text_contents() == []
+
+
+def status(app, pattern):
+    """Waits for the run's status line to match, and gives the step in it."""
+    line = app.page.locator("#run-status").filter(has_text=re.compile(pattern))
+    shows(app, line)
+    return int(re.search(r"\d+", line.text_content())[0])
+
+
+def check_access(app):
+    app.page.evaluate(AXE.read_text())
+    assert [app.page.evaluate(script) for script in (SERIOUS, TOO_SMALL, SIDEWAYS)] == [[], [], 0]
+
+
+def start_run(app, file, options):
+    app.pick("Add files", file)
+    app.page.get_by_text("More options").click()
+    for label, value in options.items():
+        app.page.get_by_label(label, exact=True).fill(str(value))
+    expect(app.button("Train")).to_be_enabled()
+    check_access(app)
+    app.button("Train").click()
+
+
+def downloaded(app):
+    with app.page.expect_download() as download:
+        app.button("Download").click()
+    return zipfile.ZipFile(io.BytesIO(download.value.path().read_bytes()))
+
+
+def train_reload_and_chat(app, steps):
+    options = {"Steps": steps, "Learning rate": 0.01, "Vocabulary": 300, "Sample length, in tokens": 4}
+    start_run(app, upload("tale.txt", TALE.encode()), SMALLEST | options)
+    status(app, r"^Step [1-9]")
+    app.button("Pause").click()
+    paused = status(app, "^Paused")
+    app.button("Step").click()
+    status(app, f"^Paused · Step {paused + 1} of")
+    check_access(app)
+
+    app.button("Resume").click()
+    status(app, "^Step")
+    app.page.reload()
+    assert paused < status(app, "^Step") < steps, "it goes on by itself, from its checkpoint"
+    assert status(app, "^Finished") == steps
+    first, last = re.findall(r"\d+\.\d+", app.region("Loss").locator("svg title").text_content())[:2]
+    assert float(last) < 0.5 < 3 < float(first), "the curve reaches back before the reload"
+    assert json.loads(downloaded(app).read("config.json"))["hidden_size"] == 32
+
+    app.settings({"Temperature": "0", "Longest reply, in tokens": "30"})  # more than the context holds
+    app.button("Chat").click()
+    assert app.ask("The jird digs a").strip().startswith("burrow, and the owl waits above it. The jird")
+    assert "30 tokens" in app.reply.text_content()
+
+
+def test_train_reload_resume_and_chat(new_app):
+    app = new_app("#/train", python=True)
+    train_reload_and_chat(app, steps=200)
+
+    app.open("Train")
+    app.button("All runs").click()
+    app.button("Delete tale").click()
+    app.button("Delete").click()
+    expect(app.region("Your runs")).to_be_hidden()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_the_same_on_webgpu(visit, browser):
+    with visit(browser, path="#/train") as page:
+        train_reload_and_chat(App(page), steps=200)
+
+
+def test_files_of_every_library_then_inspecting(new_app, tiny):
+    app = new_app("#/train", python=True, color_scheme="dark", **PHONE)
+    page, data = app.page, app.region("Data")
+    files = {
+        "a.pdf": pdf(TEXTS[:1]),
+        "b.docx": docx(TEXTS[1:2]),
+        "c.parquet": parquet([{"text": text} for text in TEXTS]),
+        "d.json": b"[" * 200_000,  # which would end Python, were it parsed
+        "<i>.csv": "English;German\r\nGood morning.;Grüß Gott.".encode("utf-8-sig"),
+    }
+    app.pick("Add files", [upload(*file) for file in files.items()])
+    shows(app, page.get_by_label("Column with the text"))
+    assert data.get_by_role("listitem").locator("small").all_text_contents() == [
+        "it is unclear which column holds the text. Choose one of 'English', 'German'.",
+        "its JSON is nested more than 200 deep. Give a list of texts or of records.",
+        f"{len(TEXTS[0])} characters",
+        f"{len(TEXTS[1])} characters",
+        f"4 texts · {len(''.join(TEXTS))} characters · from text",
+    ]
+    expect(app.button("Train")).to_be_disabled()
+    app.button("Remove d.json").click()
+    app.button("Remove c.parquet").click()
+    page.get_by_label("Column with the text").select_option("German")
+    expect(data.locator("blockquote")).to_have_text("Grüß Gott.")
+    expect(app.button("Train")).to_be_enabled()
+    app.button("Use Moby-Dick").click()
+    expect(data).to_contain_text("Herman Melville")
+
+    app.start("./models/tiny/")
+    app.wait_for_model()
+    app.open("Inspect")
+    page.get_by_label("Text", exact=True).fill("<b> a")
+    app.button("Inspect").click()
+    tokens = page.get_by_role("listbox", name="Tokens, by surprise")
+    shows(app, tokens)
+    tokens.press("ArrowLeft")
+    app.button("Add the likeliest").click()  # in place of the last token
+    expect(page.locator("#announcer")).to_contain_text("Added")
+    assert tokens.get_by_role("option").all_text_contents()[:4] == ["<", "b", ">", "·"]
+
+    ids = tiny.tokenizer.encode("<b> ")
+    ids.append(int(tiny.model(torch.tensor([ids])).logits[0, -1].argmax()))
+    tiny.model.set_attn_implementation("eager")
+    output = tiny.model(torch.tensor([ids]), output_attentions=True)
+    bits = torch.distributions.Categorical(logits=output.logits[0, -1]).entropy().item() / 0.693147
+    expect(page.locator("#entropy")).to_have_text(re.compile(f"^Token {ids[-1]} .* {bits:.1f} bits"))
+    page.get_by_label("Layer", exact=True).select_option(label="2")
+    page.get_by_label("Head", exact=True).select_option(label="3")
+    shown = page.get_by_role("listbox", name="Tokens, by attention").get_by_role("option").all()
+    shares = [float(token.get_attribute("title").strip("<%")) / 100 for token in shown]
+    assert shares == pytest.approx(output.attentions[1][0, 2, -1].tolist(), abs=0.006)
+    expect(app.region("Layers")).to_have_attribute("aria-busy", "false")
+    last = app.region("Layers").locator(".share").last.text_content()
+    assert last == page.get_by_role("list", name="Candidates").get_by_role("button").first.text_content()
+    check_access(app)
+
+
+@pytest.mark.full
+def test_fine_tuning_a_model_of_the_catalogue(new_app):
+    app = new_app("#/train", python=True)
+    app.page.get_by_label("Fine-tune").check()
+    app.page.get_by_label("Base model").select_option(label="tiny")
+    options = {"Steps": 80, "Learning rate": 0.01, "Sample length, in tokens": 4}
+    start_run(app, upload("quiz.csv", b"Question;Answer\nWho digs?;A jird."), options)
+    assert status(app, "^Finished") == 80
+    assert "adapter_config.json" in downloaded(app).namelist()
+    app.settings({"Temperature": "0", "Longest reply, in tokens": "20"})
+    app.button("Chat").click()
+    assert app.ask("Who digs?") == "A jird."
