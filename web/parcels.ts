@@ -4,6 +4,7 @@ import { named } from "./errors.ts";
 import type { Parcel } from "./protocol.ts";
 
 const MARK = "\0";
+const DEEPEST = 200; // Far deeper JSON would end Python.
 
 const isFiles = (value: unknown): value is File[] =>
   Array.isArray(value) && value.length > 0 && value.every((each) => each instanceof File);
@@ -17,12 +18,16 @@ const isNative = (value: unknown) =>
 export function pack(message: object, handleOf: (value: object) => number | undefined) {
   const attachments: unknown[] = [];
   const attach = (kind: string, value: unknown) => ({ [MARK]: [kind, attachments.push(value) - 1] });
-  const json = JSON.stringify(message, (key, given: unknown) => {
+  const depths = new Map<unknown, number>();
+  const json = JSON.stringify(message, function (key, given: unknown) {
     // Left alone, JSON would turn NaN into null, which means "the default".
     if (typeof given === "number" && !Number.isFinite(given)) {
       throw named("RequestError", `${key} is ${given}. Give a finite number.`);
     }
     if (typeof given !== "object" || given === null) return given;
+    const depth = (depths.get(this) ?? 0) + 1;
+    if (depth > DEEPEST) throw named("RequestError", `${key} is nested more than ${DEEPEST} deep.`);
+    depths.set(given, depth);
     const value = globalThis.FileList && given instanceof FileList ? Array.from(given) : given;
     if (value instanceof ArrayBuffer || value instanceof Uint8Array) return attach("bytes", value);
     if (ArrayBuffer.isView(value)) return attach("array", value);

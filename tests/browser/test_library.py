@@ -244,6 +244,7 @@ def test_a_load_can_be_aborted(run):
         ("model.chat(question, { warmth: 1 })", "RequestError", "warmth"),
         ("model.chat(question, { max_tokens: 1 })", "RequestError", "maxTokens"),
         ("model.chat(question, { temperature: NaN })", "RequestError", "temperature"),
+        ("model.chat(JSON.parse('['.repeat(999) + ']'.repeat(999)))", "RequestError", "deep"),
         ("model.chat('Hello')", "RequestError", "messages"),
         ("collect(model.stream([{ role: 'user', content: '🐭'.repeat(5000) }]))", "ContextError", "context"),
         ("model.logits([-1])", "RequestError", "-1"),

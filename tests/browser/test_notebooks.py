@@ -87,7 +87,7 @@ def test_the_playground_runs_python_against_the_model(new_app):
     app.button("Example: JSON").click()
     assert run()[0].startswith("{'name': "), "the grammar library must load under the page's policy"
     printed, failure = run("print(model.info.family)\nraise SystemExit(3)")
-    assert printed == "llama\n" and failure.endswith("raise SystemExit(3)\nSystemExit: 3")
+    assert printed == "llama\n" and failure.endswith("line 2, in <module>\nSystemExit: 3")
 
     app.page.get_by_label("Program").fill("import asyncio\nprint('asleep')\nawait asyncio.sleep(999)")
     app.button("Run").click()

@@ -1,6 +1,5 @@
 """The form that a reply must take: a schema, a pattern, a choice, or calls to tools."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from jird.text.grammar.notation import JSON
 from jird.text.grammar.regex import translate
 from jird.text.grammar.rules import Grammar, either, literal
 from jird.text.grammar.schema import add_schema
-from jird.text.messages import plain
+from jird.text.messages import load_json, plain
 from jird.text.reply import CallText
 from jird.text.tokenizer import spell
 from jird.text.tools import Tool, read_tools
@@ -28,14 +27,15 @@ class Form:
         kinds = [key for key in CONSTRAINTS if options.get(key, False) is not False]
         if kinds[1:]:
             raise RequestError(f"Give one of {' and '.join(kinds)}, not several.")
-        self.kind, self.given = (kinds[0], options[kinds[0]]) if kinds else ("", None)
+        self.kind = "".join(kinds)
+        self.given: Any = options.get(self.kind)
         self.tools = read_tools(options.get("tools", []))
         self.required = _required(options.get("tool_choice", "auto"), self.tools)
         if options.get("tool_choice") == "none":
             self.tools = {}
         self.several = options.get("parallel_tool_calls", not self.required)
         self.language, template = language, language.template
-        known = template and call_syntax(template.source(tools=True))
+        known = call_syntax(template.source(tools=True)) if template else None
         self.syntax = _checked_syntax(known, chat) if self.tools else None
         self.call_tokens = known.tokens if known else frozenset()
         end = language.tokenizer.token_id(self.syntax.ends_turn) if self.syntax else None
@@ -75,17 +75,17 @@ class Form:
         return Guide(await opened[size].matcher(grammar), self.binds, draft.text, tokenizer, draft.stop_ids)
 
     def call_text(self) -> CallText | None:
-        return self.syntax and self.syntax.call_text(self.tools)
+        return self.syntax.call_text(self.tools) if self.syntax else None
 
     def parse(self, text: str) -> Any:
-        if not hasattr(self.given, "model_validate_json"):
-            return json.loads(text) if self.kind in ("schema", "json") else None
         try:
-            return self.given.model_validate_json(text)
-        except ValueError as error:
+            if hasattr(self.given, "model_validate_json"):
+                return self.given.model_validate_json(text)
+            return load_json(text) if self.kind in ("schema", "json") else None
+        except ValueError as error:  # of a validator, which no grammar can know
             raise RequestError(
-                f"The reply {text} suits the schema of {self.given.__name__}, but not its validators. "
-                f"Say what they want in the prompt or in the schema.\n{error}"
+                f"The reply {text} suits the schema, but is not accepted. Say what is wanted in the prompt "
+                f"or in the schema.\n{error}"
             ) from error
 
     def _callable(self) -> dict[str, Tool]:

@@ -56,12 +56,17 @@ class Language:
     def chat_prompt(
         self, messages: Sequence[Mapping[str, Any]], thinking: bool | None, tools: Sequence[object] = ()
     ) -> list[int]:
+        return self.tokenizer.encode(self._render(messages, thinking, tools))
+
+    def _render(
+        self, messages: Sequence[Mapping[str, Any]], thinking: bool | None, tools: Sequence[object]
+    ) -> str:
         if self.template is None:
             raise RequestError(
                 "This model has no chat template. Use `complete`, or choose an instruction-tuned model."
             )
         variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
-        return self.tokenizer.encode(self.template.render(messages, tools=tools or None, **variables))
+        return self.template.render(messages, tools=tools or None, **variables)
 
     def settled(
         self,
@@ -73,9 +78,12 @@ class Language:
         """How much of a chat's prompt the template will leave as it is when the chat goes on."""
         later = [*messages, {"role": "assistant", "content": "a"}, {"role": "user", "content": "b"}]
         try:
-            return shared_start(prompt, self.chat_prompt(later, thinking, tools))
+            now, then = (self._render(each, thinking, tools) for each in (messages, later))
         except RequestError:
             return None
+        rewritten = now[shared_start(now, then) :]
+        # The token before those may yet join what follows it.
+        return max(len(prompt) - len(self.tokenizer.encode(rewritten)) - 1, 0)
 
     def start_thinking(self, prompt: list[int]) -> list[int]:
         """Opens the thinking, for a model that can think but would decide that for itself."""

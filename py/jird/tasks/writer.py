@@ -78,7 +78,7 @@ class Writer:
             stop=() if self.binds else self.request.stop,
             split_thinking=self.may_think,
             kept=self.form.call_tokens if self.form else (),
-            calls=self.form and self.form.call_text(),
+            calls=self.form.call_text() if self.form else None,
         )
         return Draft(text, self.stop_ids, self.form)
 

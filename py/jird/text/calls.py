@@ -13,6 +13,7 @@ from jird.text.grammar.keywords import member, type_of, types_of
 from jird.text.grammar.notation import JSON, Notation
 from jird.text.grammar.rules import Grammar, either, literal
 from jird.text.grammar.schema import Alternatives, add_schema
+from jird.text.messages import load_json
 from jird.text.reply import CallText
 from jird.text.tools import Tool, parameters
 
@@ -43,7 +44,7 @@ class CallSyntax:
             found = self.parse(text.strip(), tools)
             calls = [(call["name"], _arguments(call)) for call in found]
             return calls if calls and all(name in tools for name, _ in calls) else None
-        except (ValueError, SyntaxError, KeyError, TypeError, AttributeError, RecursionError):
+        except (ValueError, SyntaxError, KeyError, TypeError, AttributeError):
             return None
 
     def add_calls(self, grammar: Grammar, tools: Tools, several: bool) -> str:
@@ -59,7 +60,7 @@ class CallSyntax:
 
 def _arguments(call: dict[str, Any]) -> dict[str, Any]:
     given = call.get("arguments", call.get("parameters")) or {}
-    return {**(json.loads(given) if isinstance(given, str) else given)}
+    return {**(load_json(given) if isinstance(given, str) else given)}
 
 
 _PARTS = re.compile(
@@ -88,7 +89,7 @@ def _loose_json(text: str) -> Any:
                     return json.dumps(ast.literal_eval(part[0].replace("\n", r"\n")))
         return _WORDS.get(part[0], part[0])
 
-    return json.loads(_PARTS.sub(as_json, text), strict=False, parse_constant=int)  # which refuses NaN
+    return load_json(_PARTS.sub(as_json, text))
 
 
 def _parse_objects(text: str, tools: Tools) -> Any:

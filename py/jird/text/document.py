@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from jird.nesting import DEEPEST, too_deep
 from jird.text.spec import damaged
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
@@ -31,6 +32,8 @@ def parse(data: bytes) -> tuple[Any, Iterator[Any]]:
 
 
 def _load(data: bytes) -> Any:
+    if too_deep(data):
+        raise damaged(f"it is not valid JSON, or is nested more than {DEEPEST} deep")
     try:
         return json.loads(data.decode())
     except json.JSONDecodeError as error:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from jird.errors import RequestError, UnsupportedError
+from jird.nesting import DEEPEST, too_deep
 
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
 _CALL = '{"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}'
@@ -46,18 +47,24 @@ def _read_message(name: str, given: object) -> dict[str, Any]:
 def _read_calls(name: str, calls: object) -> list[dict[str, Any]]:
     """OpenAI's clients give the arguments as JSON, and templates want them read."""
     read = []
-    for call in plain(name, calls) if isinstance(calls, list | tuple) else [None]:
+    for call in plain(name, calls if isinstance(calls, list | tuple) else [None]):
         try:
             function = call.get("function", call)
-            arguments = function.get("arguments") or {}
-            with suppress(
-                TypeError, ValueError, RecursionError
-            ):  # what is not JSON is the template's to judge
-                arguments = {**json.loads(arguments)}
+            arguments: Any = function.get("arguments") or {}
+            if isinstance(arguments, str):
+                with suppress(TypeError, ValueError):  # what is no JSON object is the template's to judge
+                    arguments = {**load_json(arguments)}
             read.append(call | {"function": {"name": function["name"], "arguments": arguments}})
         except (AttributeError, KeyError):
             raise RequestError(f"{name} must be a list of calls such as {_CALL}.") from None
     return read
+
+
+def load_json(text: str) -> Any:
+    """JSON that a model wrote, whose strings may hold bare line breaks."""
+    if too_deep(text.encode()):
+        raise ValueError(f"it is nested more than {DEEPEST} deep")
+    return json.loads(text, strict=False, parse_constant=int)  # which refuses NaN
 
 
 def _is_content(result: object) -> bool:

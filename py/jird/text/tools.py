@@ -92,7 +92,7 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         notes = [note for note in within[1:] if isinstance(note, str)]
         return _schema(within[0], definitions) | ({"description": notes[-1]} if notes else {})
     if kind is Literal or isinstance(kind, enum.EnumType):
-        values = [each.value if isinstance(each, enum.Enum) else each for each in within or kind]
+        values = [each.value if isinstance(each, enum.Enum) else each for each in within or hint]
         kinds = {_SCALARS.get(type(value)) for value in values}
         return ({"type": kinds.pop()} if len(kinds) == 1 else {}) | {"enum": values}
     if kind in _SCALARS or kind is Any:

@@ -51,7 +51,7 @@ def translate(
         if last and items and str(items[-1][1]) in _ENDS:
             last, items = False, items[:-1]
         if len(items) == 1 and str(items[0][0]) in ("BRANCH", "SUBPATTERN"):
-            return item(*items[0], first, last)
+            return item(items[0][0], items[0][1], first, last)
         if search:
             before, after = (repeat(spell(ANY)) if is_open else "" for is_open in (first, last))
         return " ".join([before, *(item(*each) for each in items), after]).strip() or NOTHING
