@@ -52,7 +52,8 @@ def test_a_run_outlives_its_tab_and_its_zip_opens_anywhere(open_lab, tmp_path, b
             options,
         )
         assert whole["steps"][0] == 1 and 5 <= whole["steps"][1] < 20
-        assert whole["history"][-1]["validationLoss"] < whole["history"][0]["validationLoss"] / 2
+        losses = [each["validationLoss"] for each in whole["history"]]
+        assert losses == sorted(losses, reverse=True) and losses[-1] < np.log(270) / 2
 
         lab.page.reload()
         prepare()
@@ -70,7 +71,7 @@ def test_a_run_outlives_its_tab_and_its_zip_opens_anywhere(open_lab, tmp_path, b
             return { listed, history: run.history, logits, bytes, left: await jird.train.runs() };
             """
         )
-    assert found["listed"]["name"] == "cut é/" and 8 <= found["listed"]["step"] < 20 and found["left"] == []
+    assert found["listed"]["name"] == "cut é" and 8 <= found["listed"]["step"] < 20 and found["left"] == []
     for key in ("step", "loss", "validationLoss", "sample"):
         assert [each[key] for each in found["history"]] == [each[key] for each in whole["history"]]
     assert found["logits"][0] == found["logits"][1] == found["logits"][2]

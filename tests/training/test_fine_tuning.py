@@ -93,9 +93,13 @@ async def test_a_fine_tune_changes_what_was_chosen(base, tmp_path, monkeypatch, 
         assert (await model.chat(chat("Who?"), max_tokens=9)).text == run.history[-1].sample == "Zorb."
 
 
-@pytest.mark.parametrize("dtype", ["f32", "q4"])
-async def test_peft_opens_a_lora_that_was_trained_here(base, tmp_path, dtype):
-    run = await trained(CHATS, tmp_path / "lora", base=base, lora=5, dtype=dtype, **QUICK)
+@pytest.mark.parametrize(
+    ("dtype", "device"), [("f32", "cpu"), ("q4", "cpu"), pytest.param("q8", "gpu", marks=pytest.mark.full)]
+)
+async def test_peft_opens_a_lora_that_was_trained_here(base, tmp_path, dtype, device):
+    run = await trained(
+        CHATS, tmp_path / "lora", base=base, lora=5, dtype=dtype, **QUICK | {"device": device}
+    )
     assert run.info.adapter and run.history[-1].sample == "Zorb."
     with closing(await jird.load(run.info.source, device="cpu", dtype=dtype)) as model:
         assert (await model.chat(chat("Where?"), max_tokens=9)).text == "Quill."

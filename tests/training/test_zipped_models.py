@@ -71,6 +71,7 @@ async def test_what_is_no_zip_of_a_model_is_named(base, tmp_path):
         (whole.replace(b'"qwen3"', b'"qwen2"'), "fails its checksum"),
         (zipped(base, path, method=zipfile.ZIP_BZIP2).read_bytes(), "another method than Deflate"),
         (zipped(base, path, **{f"{i:0200}": b"" for i in range(5000)}).read_bytes(), "longer than 1 MiB"),
+        (zipped(base, path, **{"config.json": ("[" * 999).encode("utf-16")}).read_bytes(), "200 deep"),
         (b"PK\5\6" + bytes(18), "has no config.json"),
     ]:
         path.write_bytes(data)

@@ -1,14 +1,16 @@
 """A model's files, wherever they are."""
 
 import asyncio
+import json
 import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from jird.errors import CheckpointError, SourceError
+from jird.nesting import DEEPEST, too_deep
 
 LARGEST_FILE = 128 << 20  # of those that are read whole: settings, templates and tokenizers
 HEAD = 64  # bytes, which are enough to tell what a file is not
@@ -39,6 +41,14 @@ def to_bytes(data: Bytes) -> bytes:
 
 def length(data: Bytes) -> int:
     return len(data) if isinstance(data, bytes) else data.byteLength
+
+
+def parse_json(data: bytes) -> Any:
+    """For a file that is not trusted. Whatever is wrong with it is a ValueError."""
+    text = data.decode(json.detect_encoding(data))
+    if too_deep(text.encode()):
+        raise ValueError(f"it is nested more than {DEEPEST} deep")
+    return json.loads(text)
 
 
 def agree(first: Version, second: Version) -> bool:

@@ -1,14 +1,13 @@
 """A repository on the Hugging Face Hub, read at one commit."""
 
 import asyncio
-import json
 import re
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from jird.errors import SourceError
-from jird.host.files import Bytes, Stamp, Version, to_bytes
+from jird.host.files import Bytes, Stamp, Version, parse_json, to_bytes
 from jird.host.http import Fetch, HttpFolder, Response
 
 HUB = "https://huggingface.co"
@@ -119,8 +118,8 @@ class HubFolder(HttpFolder):
                     raise error
                 return None, None
             body = to_bytes(await response.read(LARGEST_LISTING))
-        with suppress(ValueError, TypeError, KeyError, RecursionError):
-            listing = json.loads(body)
+        with suppress(ValueError, TypeError, KeyError):
+            listing = parse_json(body)
             if COMMIT.fullmatch(listing["sha"]):
                 return listing["sha"], {file["rfilename"] for file in listing.get("siblings", ())}
         return None, None

@@ -99,7 +99,7 @@ class StoreShelf(Shelf):
     REMEDY = "Delete a model or a run to make room, and try again."
 
     def __init__(self, name: str, stores: Stores, within: str = "") -> None:
-        super().__init__(name)
+        super().__init__(name := name.rstrip("/"))  # or jird.js would take its source for an address
         self.stores, self.source = stores, TRAINED + name
         self.root = GROUP + quote(name, safe="", errors="replace")
         self.group = f"{self.root}+{within}" if within else self.root

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from jird.errors import CheckpointError
+from jird.host.files import parse_json
 from jird.text.decoders import Decoder
 
 FILE = "tokeniser.json"
@@ -95,13 +96,13 @@ def files(data: bytes) -> dict[str, bytes]:
 def _parse(data: bytes) -> tuple[list[str], list[tuple[str, str]] | None]:
     """The vocabulary, and the merges unless it is one of characters."""
     try:
-        fields = json.loads(data)
+        fields = parse_json(data)
         merges = [(left + "", right + "") for left, right in fields.get("merges") or ()]
         # Half of a character above U+FFFF may be an entry, and no text can hold that.
         vocab = [re.sub("[\ud800-\udfff]", "\ufffd", token) for token in fields["vocab"]]
         vocab.index("<eos>")
         return vocab, {"char": None, "bpe": merges}[fields.get("type", "char")]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise CheckpointError(f"{FILE} is damaged ({error!r:.200}). Save the model again.") from error
 
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from jird import host
 from jird.errors import CheckpointError, RequestError, UnsupportedError
 from jird.graph import Array
+from jird.host.files import parse_json
 from jird.train.results import RunInfo
 from jird.weights import safetensors
 
@@ -197,9 +198,9 @@ async def _read(folder: host.Shelf, name: str, kind: type[Note]) -> Note | None:
     if (data := await folder.get(name)) is None:
         return None
     try:
-        values = json.loads(data)
+        values = parse_json(data)
         if values.pop("version") != VERSION:
             raise UnsupportedError(f"{folder.label} was written by a later release of Jird. Use that one.")
         return kind(**values)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise CheckpointError(f"{name} in {folder.label} is damaged ({error}). Delete the run.") from error

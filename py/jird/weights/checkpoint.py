@@ -1,7 +1,6 @@
 """A checkpoint's settings and tensors: a Hugging Face folder of safetensors files, or one GGUF file."""
 
 import asyncio
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.host import Folder, to_bytes
+from jird.host.files import parse_json
 from jird.weights.config import Config
 from jird.weights.gguf import Gguf
 from jird.weights.gptq import Gptq
@@ -143,8 +143,8 @@ def _parse(data: bytes | None, name: str, folder: Folder) -> dict[str, Any] | No
     if data is None:
         return None
     try:
-        value = json.loads(data)
-    except (ValueError, RecursionError) as error:
+        value = parse_json(data)
+    except ValueError as error:
         raise CheckpointError(f"{name} in {folder.label} is not valid JSON: {error}") from error
     if not isinstance(value, dict):
         raise CheckpointError(f"{name} in {folder.label} must hold a JSON object.")

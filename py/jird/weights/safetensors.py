@@ -10,7 +10,7 @@ import numpy as np
 from jird.errors import CheckpointError, UnsupportedError
 from jird.graph import Array
 from jird.host import Folder, to_bytes
-from jird.host.files import MemoryFolder
+from jird.host.files import MemoryFolder, parse_json
 from jird.weights.stored import FLOATS, Stored, read_whole
 
 LARGEST_HEADER = 16 << 20
@@ -36,8 +36,8 @@ async def read_header(folder: Folder, file: str) -> dict[str, Stored] | None:
 
 def parse_header(file: str, header: bytes) -> dict[str, Stored]:
     try:
-        entries = dict(json.loads(header).items())
-    except (ValueError, AttributeError, RecursionError) as error:
+        entries = dict(parse_json(header).items())
+    except (ValueError, AttributeError) as error:
         raise CheckpointError(f"The header of {file} is damaged ({error}). Fetch the file again.") from error
     entries.pop("__metadata__", None)
     tensors = {name: _entry(file, name, entry, 8 + len(header)) for name, entry in entries.items()}
