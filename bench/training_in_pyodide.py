@@ -2,6 +2,7 @@
 
 check
 time f32|mixed [portable]
+fine-tune URL
 """
 
 import json
@@ -10,14 +11,20 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 
 import numpy as np
 
 from jird import host
-from jird.compiler import NumPyBackend
+from jird.compiler import Backend, NumPyBackend
 from jird.tasks.settling import open_backend
 from jird.train import speed
+from jird.train.base import Base
+from jird.train.learner import Learner
 from jird.train.recipe import Recipe
+from jird.train.settings import Settings
+from jird.train.subject import Subject
+from jird.weights.sources import open_source
 
 ODD = {"layers": 2, "width": 36, "heads": 3, "vocab": 263}
 PLAIN = Recipe(steps=20, batch=3, context=37, learning_rate=3e-3)
@@ -40,18 +47,47 @@ async def check() -> dict[str, float]:
                 losses.append(
                     await speed.teach(await speed.untrained(arch, sizes, recipe, backend), recipe.steps)
                 )
-        errors[arch] = float(np.abs(np.subtract(*losses)).max())
+        errors[arch] = float(np.abs(np.diff(losses, axis=0)).max())
         assert errors[arch] < tolerance, errors
     return errors
 
 
-async def time(precision: str, path: str = "best") -> dict[str, object]:
-    if path == "portable":
-        host.open_gpu = partial(host.open_gpu, portable=True)
-    return await speed.bench("gpu", profile=path == "best", precision=precision)
+async def time(precision: str) -> dict[str, object]:
+    return await speed.bench("gpu", profile=True, precision=precision)
+
+
+async def fine_tune(url: str) -> dict[str, object]:
+    """Over a frozen q4 base: the first layer's gradient against PyTorch's, and then the speed of LoRA."""
+    base = await Base.open(open_source(url, "main", None))
+    wanted = json.loads(await base.folder.origin.read("gradient.json") or b"")
+    tokens = np.array(wanted.pop("tokens"))
+    usual = Settings(
+        base=url, dtype="q4", batch=len(tokens), context=tokens.shape[1] - 1, steps=1000, lr=1e-4
+    )
+
+    async def learner(backend: Backend, settings: Settings) -> Learner:
+        await (subject := Subject(base, settings, backend)).install(backend, lambda progress: None)
+        return subject.learner
+
+    with closing(await open_backend("gpu")) as backend:
+        first_layer = await learner(backend, replace(usual, train_layers=[0], recompute=True))
+        await first_layer.step(tokens[:, :-1], tokens[:, 1:])
+        (found,) = await first_layer.metrics()
+    errors = {f"{name}_error": abs(getattr(found, name) / value - 1) for name, value in wanted.items()}
+    assert max(errors.values()) < 1e-3, errors
+    with closing(await open_backend("gpu")) as backend:
+        start = perf_counter()
+        lora = await learner(backend, replace(usual, lora=8, lora_alpha=16))
+        return errors | await speed.figures(lora, start, profile=True)
 
 
 async def main() -> None:
     task, *arguments = sys.argv[1:]
-    tasks: dict[str, Callable[..., Awaitable[object]]] = {"check": check, "time": time}
+    if arguments[-1:] == ["portable"]:
+        host.open_gpu, arguments = partial(host.open_gpu, portable=True), arguments[:-1]
+    tasks: dict[str, Callable[..., Awaitable[object]]] = {
+        "check": check,
+        "time": time,
+        "fine-tune": fine_tune,
+    }
     print(json.dumps(await tasks[task](*arguments)))

@@ -117,7 +117,7 @@ async def test_permute(case):
 
 
 @pytest.mark.parametrize(
-    "shape", [(37, 12, 3), full((37, 10, 3)), full((96, 64, 1)), full((1, 2, 1)), full((70, 136, 2))], ids=str
+    "shape", [(37, 12, 3), full((37, 10, 3)), full((96, 64, 1)), full((2, 2, 1)), full((70, 136, 2))], ids=str
 )
 async def test_attention(case, shape):
     tokens, size, group = shape

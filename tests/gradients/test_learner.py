@@ -161,6 +161,14 @@ async def test_a_seed_repeats_a_run_and_a_resumed_one_is_the_same(open_backend, 
         assert np.array_equal(await whole.read(name), await second.read(name))
 
 
+async def test_the_optimisers_state_keeps_its_layout():
+    """Checkpoints hold it."""
+    learner, _ = await started("nanogpt-v2", replace(SHORT, precision="mixed", clip=0), NumPyBackend())
+    await run(learner, list(batches(SHORT))[:2])
+    wanted = [2, 2**14, 2, 1 - 0.9**2, 1 - 0.95**2, 0, 2**-14, 0, 0]
+    assert (await learner.read("optimiser")).tolist() == pytest.approx(wanted)
+
+
 async def test_dropout_follows_the_seed_and_survives_recomputation():
     async def train(**changes):
         learner, _ = await started("nanogpt-v1", replace(NOISY, **changes), NumPyBackend())

@@ -82,9 +82,8 @@ class CrossEntropy(Tensor):
         learning: tuple[Slot, Slot] | tuple[()] = (),
         smoothing: float = 0.0,
     ) -> None:
-        super().__init__(
-            logits.shape if learning else marks.shape, logits, rows.first, targets, marks, *learning
-        )
+        shape = logits.shape if learning else marks.shape
+        super().__init__(shape, logits, rows.first, targets, marks, *learning)
         self.smoothing, self.home = smoothing, None if learning else marks
 
     def compute(self, logits: Array, first: Array, targets: Array, marks: Array, *learning: Array) -> Array:
@@ -95,10 +94,9 @@ class CrossEntropy(Tensor):
         shares = np.exp(scores)
         total = shares.sum(axis=-1)
         loss = np.log(total) - (1 - self.smoothing) * scores[wanted] - self.smoothing * scores.mean(axis=-1)
+        hit = (scores[wanted] == 0) & ((scores == 0).sum(axis=-1) == 1)
         marks[place] = 0
-        marks[place][rows] = np.stack(
-            [loss, (scores[wanted] == 0) & ((scores == 0).sum(axis=-1) == 1)], axis=1
-        )
+        marks[place][rows] = np.stack([loss, hit], axis=1)
         if not learning:
             return marks
         shares = shares / total[:, None] - self.smoothing / logits.shape[-1]
@@ -149,12 +147,8 @@ class Decide(Tensor):
         if feed.step:
             norm = np.sqrt(squares.sum()) / state.scale
             squares[:] = 0
-            log[int(feed.step) % len(log)] = (
-                loss,
-                accuracy,
-                norm if np.isfinite(norm) else SKIPPED,
-                state.scale,
-            )
+            logged = norm if np.isfinite(norm) else SKIPPED
+            log[int(feed.step) % len(log)] = loss, accuracy, logged, state.scale
             state = self._settle(state._replace(step=feed.step), norm)._replace(loss=0, accuracy=0)
         memory[:] = state
         return memory

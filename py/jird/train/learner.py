@@ -25,6 +25,7 @@ from jird.train.step import LOG_STEPS, Graphs
 
 OPTIMISER = "optimiser"
 FIRST_SCALE = 2.0**14
+Read = tuple[range, Awaitable[Array], Awaitable[Array]]  # some steps, and the log and the state after them
 
 
 class DivergedError(RequestError):
@@ -75,7 +76,8 @@ class Learner:
         kept = (each for weight, moments in self.graphs.moments.items() for each in (weight, *moments))
         self._kept = {weight.name: weight for weight in kept}
         self.state = [*self._kept, OPTIMISER]  # the names of all that it takes to resume
-        self.steps = 0
+        self.steps = self._logged = 0
+        self._reads: list[Read] = []  # of the log, queued before it could wrap around
 
     def nbytes(self, backend: Backend) -> int:
         """The memory that training takes, weights included. Nothing is allocated."""
@@ -112,7 +114,7 @@ class Learner:
         if self.steps - self._logged == LOG_STEPS:
             self._reads.append(self._read_log())
         self.steps += 1
-        share = 1 / max(np.count_nonzero(targets >= 0), 1)
+        share = 1 / max(int(np.count_nonzero(targets >= 0)), 1)
         stream = scramble(scramble(np.array([recipe.seed], np.uint32)) ^ np.uint32(self.steps))
         for first in range(0, len(ids), recipe.batch):
             noise = int(scramble(stream ^ np.uint32(first))[0]) >> 8  # f32 holds 24 bits
@@ -158,7 +160,7 @@ class Learner:
             return
         self.backend.write(self.graphs.state, values)
         self.steps = self._logged = int(State(*values).step)
-        self._reads: list[tuple[range, Awaitable[Array], Awaitable[Array]]] = []
+        self._reads = []
 
     def _paced(self, tuning: Tuning) -> Tuning:
         """A batch that would hold the GPU for over a second goes in parts, lest a watchdog end it."""
@@ -184,7 +186,7 @@ class Learner:
     def _read(self, slot: Tensor) -> Awaitable[Array]:
         return self.backend.read(slot, 0, slot.nbytes // 4)
 
-    def _read_log(self) -> tuple[range, Awaitable[Array], Awaitable[Array]]:
+    def _read_log(self) -> Read:
         steps, self._logged = range(self._logged + 1, self.steps + 1), self.steps
         return steps, self._read(self.graphs.log), self._read(self.graphs.state)
 

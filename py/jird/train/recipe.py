@@ -52,9 +52,9 @@ class Recipe:
                 "Use a smaller batch, and more accumulation."
             )
 
-    def _require(self, name: str, wanted: str, kind: type, least: float, bound: float) -> None:
+    def _require(self, name: str, wanted: str, kind: type[float], least: float, bound: float) -> None:
         value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, int | kind) or not least <= value < bound:
+        if isinstance(value, bool) or not isinstance(value, (int, kind)) or not least <= value < bound:
             raise RequestError(f"{name} must be {wanted}, not {value!r}.")
 
     def rate(self, step: int) -> float:

@@ -15,7 +15,7 @@ from jird.train.recipe import Recipe
 
 SIZES = {"layers": 6, "width": 256, "heads": 4, "context": 128, "vocab": 2000, "batch": 32}
 PATIENCE = 3.0  # seconds of timing
-LOG_SECONDS = 0.2  # between read-backs
+LOG_SECONDS = 0.5  # between read-backs, as in a run
 
 
 async def bench(device: str = "auto", profile: bool = False, precision: str = "f32") -> dict[str, Any]:
@@ -24,35 +24,38 @@ async def bench(device: str = "auto", profile: bool = False, precision: str = "f
         gpu = backend.gpu if isinstance(backend, GpuBackend) else None
         # A CPU would take minutes over the whole batch.
         sizes = SIZES if gpu and not gpu.adapter.software else SIZES | {"batch": 1}
-        start = time.perf_counter()
         recipe = Recipe(1000, sizes["batch"], sizes["context"], precision=precision)
+        start = time.perf_counter()
         learner = await untrained("nanogpt-v2", sizes, recipe, backend)
-        first, _ = await _round(learner, 1)
-        report = {
-            "device": gpu.adapter.name if gpu else "NumPy",
-            "precision": precision,
-            "sizes": sizes,
-            "start_s": time.perf_counter() - start,
-        }
-        rounds: list[float] = []
-        steps, start = 1, time.perf_counter()
-        while time.perf_counter() - start < PATIENCE:
-            last, seconds = await _round(learner, steps)
-            rounds.append(seconds)
-            steps = max(round(LOG_SECONDS / seconds), 1)
-        seconds = statistics.median(rounds)
-        dispatches = lower(learner.outputs, backend.tuning)
-        report |= {
-            "train_tps": recipe.batch * recipe.context / seconds,
-            "step_ms": seconds * 1e3,
-            "first_loss": first,
-            "last_loss": last,
-            "memory_bytes": learner.nbytes(backend),
-            "dispatches_per_step": len(dispatches) if gpu else 0,
-        }
-        if profile and isinstance(backend, GpuBackend):
-            report["profile"] = [await _profile(backend, each) for each in measure.by_kernel(dispatches)]
-        return report
+        report = {"device": gpu.adapter.name if gpu else "NumPy", "precision": precision, "sizes": sizes}
+        return report | await figures(learner, start, profile)
+
+
+async def figures(learner: Learner, start: float, profile: bool) -> dict[str, Any]:
+    """Times a learner that has its weights, and whose making began at `start`."""
+    backend, recipe = learner.backend, learner.recipe
+    first, _ = await _round(learner, 1)
+    ready, steps = time.perf_counter(), 1
+    rounds: list[float] = []
+    while time.perf_counter() - ready < PATIENCE:
+        last, seconds = await _round(learner, steps)
+        rounds.append(seconds)
+        steps = max(round(LOG_SECONDS / seconds), 1)
+    seconds, dispatches = statistics.median(rounds), lower(learner.outputs, backend.tuning)
+    report: dict[str, Any] = {
+        "start_s": ready - start,
+        "train_tps": recipe.batch * recipe.context / seconds,
+        "step_ms": seconds * 1e3,
+        "first_loss": first,
+        "last_loss": last,
+        "memory_bytes": learner.nbytes(backend),
+        "dispatches_per_step": len(dispatches) if isinstance(backend, GpuBackend) else 0,
+    }
+    if profile and isinstance(backend, GpuBackend):
+        report["gpu_ms_per_step"] = (await measure.speed(backend, dispatches)).seconds * 1e3
+        keys = recipe.context // 2
+        report["profile"] = [await _profile(backend, each, keys) for each in measure.by_kernel(dispatches)]
+    return report
 
 
 async def untrained(arch: str, sizes: dict[str, int], recipe: Recipe, backend: Backend) -> Learner:
@@ -82,8 +85,8 @@ async def _round(learner: Learner, steps: int) -> tuple[float, float]:
     return losses[-1], (time.perf_counter() - start) / steps
 
 
-async def _profile(backend: GpuBackend, dispatches: list[Dispatch]) -> dict[str, Any]:
-    speed = await measure.speed(backend, dispatches, SIZES["context"] // 2)
+async def _profile(backend: GpuBackend, dispatches: list[Dispatch], keys: int) -> dict[str, Any]:
+    speed = await measure.speed(backend, dispatches, keys)
     kernel = dispatches[0].kernel
     constants: dict[str, Any] = dict(kernel.constants)
     shape = constants.get("sizes") or [
