@@ -203,4 +203,5 @@ def test_the_command_prints_the_words_and_their_times():
 
 async def test_the_benchmark_gives_a_real_time_factor(small_whisper):
     report = await jird.bench(small_whisper[0], device="cpu")
+    assert report["tokens"] == 7
     assert report["realtime_factor"] == pytest.approx(2 / report["transcribe_s"])

@@ -39,7 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     loading.add_arguments(parser, optional=True)
     parser.add_argument("--codec", metavar="SOURCE", help="of a model that speaks, if not the usual one")
     parser.add_argument("--train", action="store_true", help="time the training of a small model, not MODEL")
-    parser.add_argument("--mixed-precision", action="store_true", help="with --train: multiply in 16 bits")
+    parser.add_argument(
+        "--mixed-precision", action="store_true", help="with --train: keep activations in 16 bits"
+    )
     parser.add_argument("--profile", action="store_true", help="also time each kernel, and the host")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 

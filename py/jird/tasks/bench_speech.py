@@ -13,7 +13,7 @@ from jird.tasks.model import Model
 from jird.tasks.voice import Voice
 
 WORDS = 100 / 30  # tokens a second, of brisk English
-SENTENCE = "A jird digs its burrow in dry sand, with one room for sleeping and several for seeds."
+SENTENCE = "A jird makes its burrow in dry sand, with one room for sleeping and several for seeds."
 SENTENCE_TOKENS = 256  # about five seconds
 
 
@@ -28,13 +28,20 @@ async def _median_seconds(work: Callable[[], Awaitable[object]], patience: float
 
 
 async def transcription(model: Model, listener: Listener, patience: float) -> dict[str, float]:
-    """Bursts of noise stand for speech, and the model writes a fixed number of tokens whatever it hears."""
+    """Bursts of a buzz stand for speech, and the model writes a fixed number of tokens whatever it hears."""
     listener.special = replace(listener.special, end=-1)
     listener.surely_silent, listener.network.tokens_a_second = 1.0, WORDS
     length = listener.network.longest_clip
-    clip = np.random.default_rng(0).normal(0, 0.1, length) * np.sin(np.arange(length) * 6 / RATE) ** 2
+    moments = np.arange(length, dtype=np.float32) / RATE
+    clip = (moments * 200 % 1 - 0.5) * np.sin(moments * 6) ** 2
+    segments = (await model.transcribe(clip)).segments  # some drivers compile a program when it first runs
     seconds = await _median_seconds(lambda: model.transcribe(clip), patience)
-    return {"audio_s": length / RATE, "transcribe_s": seconds, "realtime_factor": length / RATE / seconds}
+    return {
+        "audio_s": length / RATE,
+        "tokens": sum(len(segment.token_ids) for segment in segments),
+        "transcribe_s": seconds,
+        "realtime_factor": length / RATE / seconds,
+    }
 
 
 async def speech(model: Model, voice: Voice, patience: float) -> dict[str, float]:
@@ -52,6 +59,7 @@ async def speech(model: Model, voice: Voice, patience: float) -> dict[str, float
                 firsts.append(time.perf_counter() - start)
             lengths.append(len(chunk.samples) / chunk.sample_rate)
 
+    await model.speak(SENTENCE, max_tokens=SENTENCE_TOKENS // 16)  # to warm up
     seconds = await _median_seconds(speak, patience)
     return {
         "audio_s": sum(lengths),

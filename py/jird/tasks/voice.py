@@ -43,6 +43,8 @@ class Voice(ScheduledDecoder):
 
     def prompt(self, text: list[int], speaker: Array | None) -> Prompt:
         """Text counts its tokens, and then the four codes of a frame share a position."""
+        if max(text, default=0) >= self.network.vocabulary:
+            raise CheckpointError("The tokenizer has tokens that the model lacks. Give the model its own.")
         ids = self.network.prompt(text, speaker is not None)
         frames = np.arange(self.step.context) // CODEBOOKS
         positions = np.concatenate([np.arange(len(ids)), len(ids) + frames * self.network.audio_step])
