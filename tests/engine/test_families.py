@@ -28,7 +28,10 @@ VARIANTS = {
     "qwen2": {"family": "qwen2", "dtype": torch.float16},
     "qwen3": {"family": "qwen3", "dtype": torch.bfloat16, "shard_size": "40KB", "rms_norm_eps": 0.01},
     "qwen3.5": {"family": "qwen3_5", "dtype": torch.bfloat16},
-    "qwen3.5-text": {"family": "qwen3_5_text", "attention_bias": True, "linear_conv_kernel_dim": 2},
+    "qwen3.5-text": {
+        "family": "qwen3_5_text", "attention_bias": True, "linear_conv_kernel_dim": 2,
+        "head_dim": 20, "num_attention_heads": 5, "num_key_value_heads": 5, "linear_num_key_heads": 6,
+    },
     "lfm2": {"family": "lfm2", "dtype": torch.bfloat16},
     "lfm2-biased": {"family": "lfm2", "conv_bias": True, "block_auto_adjust_ff_dim": False},
     "gemma3": {

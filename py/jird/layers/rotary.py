@@ -38,8 +38,8 @@ class Rotary:
                 each.choice("partial_rotary_factor", 1.0)
         share = rope.number("partial_rotary_factor", config.number("partial_rotary_factor", share or 1.0))
         turned = int(head_size * share)
-        if not 2 <= turned <= head_size or (turned % 2 and kind != "proportional"):
-            raise rope.wrong("partial_rotary_factor", f"an even number of a head's {head_size} dimensions")
+        if not 1 <= turned <= head_size:
+            raise rope.wrong("partial_rotary_factor", f"a share of a head's {head_size} dimensions")
         size = head_size if kind == "proportional" else turned
         exponents = np.arange(0, size, 2, dtype=np.float32) / size
         frequencies = 1 / np.float32(rope.number("rope_theta", theta)) ** exponents
