@@ -72,7 +72,7 @@ def test_paste_drop_photograph_and_remove(new_app):
     kept = opened(part(shown(app, "photo.jpeg")))
     assert kept.size == (1225, 1633)
     assert np.abs(np.asarray(kept, float) - picture(1633, 1225).rotate(-90, expand=True)).mean() < 2
-    assert app.button("Send").bounding_box()["x"] + 44 <= 360
+    assert app.button("Send").bounding_box()["x"] + 44 <= 350
 
     app.pick("Add an image", file("cut.png", ICON[:20]))
     assert app.page.locator("#picker").get_attribute("capture") is None

@@ -112,7 +112,7 @@ async def test_a_copy_made_by_mlx_lm(tmp_path, family):
     shutil.copytree(original, causal)
     tensors = {f"model.{name}": tensor for name, tensor in load_file(original / "model.safetensors").items()}
     save_file(tensors, causal / "model.safetensors", {"format": "pt"})
-    edit(causal / "config.json", rope_theta=1e4 if family == "qwen3" else 1e6)
+    edit(causal / "config.json", rope_theta=1e4 if family == "qwen3" else 1e6, sliding_window_pattern=2)
     job = {"hf_path": str(causal), "mlx_path": str(copy), "ids": [1, 2], "q_bits": 4, "dtype": "float32"}
     oracles.run_with_mlx(Path(oracles.__file__).with_name("mlx_convert.py"), json.dumps([job]))
     shutil.copytree(

@@ -30,6 +30,4 @@ def test_a_tower_takes_all_its_tensors_and_fits_default_limits(name):
         assert max(memory.nbytes for memory in each.memories) <= 128 << 20
     download = 2 * sum(value.numel() for value in own.values())
     total = sum(memory.nbytes for memory in {memory for each in program for memory in each.memories})
-    print(
-        f"{name}: {download / 1e6:.0f} MB to fetch, {total / 1e6:.0f} MB on the GPU"
-    )
+    print(f"{name}: {download / 1e6:.0f} MB to fetch, {total / 1e6:.0f} MB on the GPU")

@@ -1,5 +1,6 @@
 """Embedders: a text encoder and its recipe, as programs that take batches of texts of like length."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -88,7 +89,7 @@ class Encoder:
 
 
 def _normalised(x: Tensor) -> Tensor:
-    return graph.RMSNorm(x, x.width, 1e-24 / x.width) * x.width**-0.5
+    return graph.RMSNorm(x, x.width, 1e-24 / x.width) / math.sqrt(x.width)
 
 
 class Embedder(Resident):

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from jird.tasks.resident import Resident
 from jird.tasks.tower import Eye, Processor, has_tower, tower_blueprint, vision_family
 from jird.text import Tokenizer
 from jird.together import together
-from jird.weights import Config, read_json
+from jird.weights import Config, Stored, read_json
 
 LoadPart = Callable[[str, Callable[[Folder], Awaitable[Blueprint]]], Awaitable[Resident]]
 Key = tuple[bytes, bool]  # the digest of an image's file, and whether its detail is low
@@ -31,7 +31,9 @@ class Seen(NamedTuple):
 
 
 class Sight:
-    def __init__(self, config: Config, settings: Config, tensors: Mapping[str, Any], load: LoadPart) -> None:
+    def __init__(
+        self, config: Config, settings: Config, tensors: Mapping[str, Stored], load: LoadPart
+    ) -> None:
         self.config, self.settings, self.tensors, self.load = config, settings, tensors, load
         self.eye: Eye | None = None
         self.seen: dict[Key, Seen] = {}  # the latest last
@@ -83,7 +85,7 @@ class Sight:
                     "model with a longer context."
                 )
         for key, pixels in fresh.items():
-            known[key] = await decoder.surviving(lambda: self._look(key, pixels, decoder))  # noqa: B023
+            known[key] = await decoder.surviving(partial(self._look, key, pixels, decoder))
         self._remember({key: known[key] for key in keys}, 2 * context)
         return self._splice(text, [(key, known[key]) for key in keys])
 
@@ -98,7 +100,7 @@ class Sight:
         with _naming(part):
             key = hashlib.sha256(data := await part.read()).digest(), part.low_detail
             if key not in known and key not in fresh:
-                fresh[key] = await decode(data, lambda *size: self.processor.fit(*size, part.low_detail))
+                fresh[key] = await decode(data, partial(self.processor.fit, low_detail=part.low_detail))
         return key
 
     def _grid(self, pixels: Array) -> tuple[int, int]:

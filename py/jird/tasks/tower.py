@@ -30,7 +30,7 @@ class Processor(Protocol):
     @property
     def colours(self) -> Callable[[Array], Array]: ...
 
-    def fit(self, height: int, width: int, low_detail: bool, /) -> tuple[int, int]:
+    def fit(self, height: int, width: int, low_detail: bool) -> tuple[int, int]:
         """The size to scale an image to."""
 
 
