@@ -61,7 +61,8 @@ class RMSNorm(Tensor):
     takes_tail = True
 
     def __init__(self, x: Tensor, gain: Weight | int, eps: float, offset: float = 0.0) -> None:
-        self.gain, self.size = (None, gain) if isinstance(gain, int) else (gain, gain.width)
+        self.gain = None if isinstance(gain, int) else gain
+        self.size = gain if isinstance(gain, int) else gain.width
         assert x.width % self.size == 0
         super().__init__(x.shape, x, *filter(None, [self.gain]), cursor=x.cursor)
         self.x, self.eps, self.offset = x, eps, offset

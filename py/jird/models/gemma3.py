@@ -1,5 +1,6 @@
 """Gemma 3: most layers see only a sliding window, and each branch has a norm at both ends."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -43,7 +44,7 @@ class Gemma(LanguageModel):
         return super().take_ends(config, weights, tied)
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
-        return self.embed_tokens(ids) * self.width**0.5
+        return self.embed_tokens(ids) * math.sqrt(self.width)
 
     def head(self, x: Tensor) -> Tensor:
         logits = super().head(x)

@@ -22,10 +22,10 @@ class Weights:
     prefix: str = ""
     taken: dict[str, Weight] = field(default_factory=dict)
     joined: dict[str, Format] = field(default_factory=dict)
-    names: Mapping[str | int, str] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict)
 
     def __truediv__(self, name: str | int) -> "Weights":
-        return replace(self, prefix=f"{self.prefix}{self.names.get(name, name)}.")
+        return replace(self, prefix=f"{self.prefix}{self.names.get(str(name), name)}.")
 
     def renamed(self, **names: str) -> "Weights":
         """For a family that has its own names for the parts of shared layers."""
