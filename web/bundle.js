@@ -67,9 +67,10 @@ writeFileSync(join(outdir, "jird.d.ts"), declarations.join("\n").replace(links, 
 const packages = Object.keys({ ...page.metafile.inputs, ...extras.metafile.inputs }).flatMap(
   (path) => path.match(/^\.\..*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
 );
-const notices = [...new Set(packages)].sort().flatMap((folder) =>
-  readdirSync(join(web, folder))
-    .filter((name) => /^licen[cs]e/i.test(name))
-    .map((name) => `# ${folder.split("node_modules/").at(-1)}\n\n${readFileSync(join(web, folder, name))}`),
-);
+const notices = [...new Set(packages)].sort().map((folder) => {
+  const read = (/** @type {string} */ name) => readFileSync(join(web, folder, name), "utf8");
+  const { name, license } = JSON.parse(read("package.json"));
+  const texts = readdirSync(join(web, folder)).filter((file) => /^licen[cs]e/i.test(file));
+  return `# ${name}\n\n${texts.map(read).join("\n") || `https://spdx.org/licenses/${license}.html`}`;
+});
 writeFileSync(join(outdir, "licences.txt"), notices.join("\n\n"));

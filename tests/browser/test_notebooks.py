@@ -107,3 +107,17 @@ def test_the_example_page_chats(visit, web_root, address):
             page.get_by_label("Message").fill(question)
             page.keyboard.press("Enter")
         expect(page.locator("p")).to_have_text(["Hi", "<img src=x>Hello", "Again", "<img src=x>Hello"])
+
+
+@pytest.mark.full
+def test_an_extra_is_kept_from_its_first_use_and_no_sooner(visit):
+    extras = """async () => {
+        const kept = await (await caches.open((await caches.keys())[0])).keys();
+        return kept.flatMap(({ url }) => url.match(/extras\\/[^?]*/) ?? []);
+    }"""
+    with visit("chromium", webgpu=False) as page:
+        page.evaluate("""() => navigator.serviceWorker.controller ? null :
+            new Promise((resolve) => (navigator.serviceWorker.oncontrollerchange = () => resolve()))""")
+        assert page.evaluate(extras) == []
+        page.evaluate("fetch('extras/xgrammar.js').then((response) => response.text()).then(() => {})")
+        assert page.evaluate(extras) == ["extras/xgrammar.js"]

@@ -247,6 +247,13 @@ def test_embeddings_match_sentence_transformers(run, models):
     assert official["usage"]["total_tokens"] > 4
 
 
+def test_an_upload_reaches_the_model(run):
+    assert "cannot transcribe" in run("""
+        const body = { model: "scripted", file: new File(["a"], "a.wav"), temperature: 0 };
+        return (await failure(client.audio.transcriptions.create(body))).message;
+    """)
+
+
 @pytest.mark.full
 def test_whisper_transcribes_an_upload(run, models):
     shutil.copytree(whisper_tiny(), models / "whisper")

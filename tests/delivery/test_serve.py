@@ -119,3 +119,13 @@ def test_a_folder_with_no_model_is_one_clear_line(tmp_path, name):
     result = subprocess.run([*SERVE, "--model", Path(tmp_path, name)], capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(rf"jird: {re.escape(str(tmp_path))}.*\n", result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("origin", "allowed"),
+    [("http://localhost:5173", True), ("https://site.example", False), ("http://localhost.example", False)],
+)
+def test_only_pages_on_this_computer_may_use_the_site(port, origin, allowed):
+    assert get(port, "/jird.js", Origin=origin)[1]["Access-Control-Allow-Origin"] == (
+        origin if allowed else None
+    )

@@ -55,6 +55,12 @@ def test_the_browsers_wheel_has_every_kernel_and_nothing_native(files):
     assert not [name for name in wheel(files, "markupsafe").namelist() if name.endswith(".so")]
 
 
+def test_pyodide_lists_the_sites_wheels_and_no_other(files):
+    packages = json.loads(files["pyodide/pyodide-lock.json"])["packages"]
+    assert packages.keys() == {"jinja2", "markupsafe", "micropip", "numpy"}
+    assert {package["file_name"].removeprefix("../") for package in packages.values()} <= files.keys()
+
+
 def test_the_same_source_gives_the_same_site(files):
     assert site.collect() == files
 
@@ -141,7 +147,8 @@ def test_the_worker_is_type_checked_against_the_pyodide_that_it_runs():
     assert package["devDependencies"]["pyodide"] == runtime.PYODIDE.version
 
 
-def test_the_lock_file_leaves_the_choice_of_registry_to_npm():
-    packages = json.loads((ROOT / "package-lock.json").read_text())["packages"]
+@pytest.mark.parametrize("folder", [ROOT, ROOT / "tests/browser/project"])
+def test_the_lock_file_leaves_the_choice_of_registry_to_npm(folder):
+    packages = json.loads((folder / "package-lock.json").read_text())["packages"]
     del packages[""]
     assert all("integrity" in package and "resolved" not in package for package in packages.values())

@@ -9,6 +9,7 @@ import transformers as hf
 
 from jird.compiler import GpuBackend, NumPyBackend
 from jird.graph import Cursor, Sample, Sampling, Slot
+from jird.graph.sampling import Leanings
 
 SETTINGS = [
     Sampling(1.0),
@@ -27,17 +28,21 @@ def backend(request, gpu):
     return GpuBackend(gpu) if request.param == "gpu" else NumPyBackend()
 
 
-async def draws(backend, logits, sampling, count, prompt=(), generated=()):
+async def draws(backend, logits, sampling, count, prompt=(), generated=(), bias=None, banned=None):
     """So many tokens in a row, each from the same logits."""
     size = len(logits)
     x, cursor = Slot((1, 1, size), np.float32), Cursor()
     settings, counts, next_id, drawn = (Slot((n,), np.int32) for n in (8, size, 1, count + 1))
-    sample = Sample(x, settings, counts, cursor, next_id, drawn)
+    leanings = Leanings.of(size)
+    sample = Sample(x, settings, counts, cursor, next_id, drawn, leanings)
     run = await backend.compile([sample])
     backend.write(x, logits)
     backend.write(settings, sampling.pack())
     backend.write(counts, Sample.count(size, prompt, generated))
     backend.write(cursor, np.array([0, 1]))
+    if bias is not None:
+        backend.write(leanings.bias, bias)
+        backend.write(leanings.banned, Leanings.pack(banned))
     await run(count)
     tokens = (await backend.read(sample, 1, count)).tolist()
     assert (await backend.read(cursor, 0, 2)).tolist() == [count, 1]
@@ -79,6 +84,16 @@ async def test_a_seed_draws_the_same_on_both_back_ends(gpu, sampling):
     prompt = np.argsort(logits)[-30::3].tolist()
     on_gpu, on_cpu = [await draws(b, logits, sampling, 12, prompt) for b in (GpuBackend(gpu), NumPyBackend())]
     assert on_gpu == on_cpu
+
+
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(1000.0), SETTINGS[1]])
+@pytest.mark.parametrize("allowed", [3, 500])
+async def test_a_bias_and_a_mask_act_as_changes_to_the_logits(backend, sampling, allowed):
+    logits, bias = random_logits(1001), random_logits(1001, seed=1)
+    banned = np.random.default_rng(2).permutation(1001) >= allowed
+    got = await draws(backend, logits, sampling, 20, bias=bias, banned=banned)
+    assert got == await draws(NumPyBackend(), np.where(banned, -1e20, logits + bias), sampling, 20)
+    assert not banned[got].any()
 
 
 async def test_seeds_differ(backend):

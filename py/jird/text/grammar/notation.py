@@ -9,12 +9,10 @@ from jird.text.grammar.rules import ANY, Ranges, either, literal, one_of, ranges
 _HEX = one_of(ranges_of("0123456789abcdefABCDEF"))
 _D = one_of(ranges_of("dD"))
 # After \u: all but the surrogates, which are no characters.
-_CODE_UNITS = either(
-    [
-        f"{one_of(ranges_of('0123456789abcefABCEF'))} {_HEX} {_HEX} {_HEX}",
-        f"{_D} {one_of(ranges_of('01234567'))} {_HEX} {_HEX}",
-    ]
-)
+_CODE_UNITS = [
+    f"{one_of(ranges_of('0123456789abcefABCEF'))} {_HEX} {_HEX} {_HEX}",
+    f"{_D} {one_of(ranges_of('01234567'))} {_HEX} {_HEX}",
+]
 
 
 @dataclass(frozen=True)
@@ -49,20 +47,23 @@ class Notation:
         if not self.delimiter:
             escaped = [each for each in '"\\\n\r\t\b\f' if not without(ranges_of(each), ranges)]
             options += [literal(json.dumps(each)[1:-1]) for each in escaped]
-            options += [literal("\\u") + " " + _CODE_UNITS] * (ranges == ANY)
+            options += [literal("\\u") + " " + units for units in _CODE_UNITS] * (ranges == ANY)
         if not options:
             raise UnsupportedError("A pattern asks for a character that this model cannot put in a string.")
         return either(options)
 
     def text(self) -> str:
-        """Any number of characters, within a string."""
+        """Any number of characters, within a string.
+
+        What repeats must be one flat list of alternatives, or xgrammar takes fifty times as long over a mask.
+        """
         if not self.delimiter:
             return repeat(self.character(ANY))
-        departure = ""  # from the delimiter, after its "<"
-        for expected in reversed(self.delimiter[1:]):
-            other = one_of(without(ANY, ranges_of(f"<{expected}")))
-            departure = either([other, f"{literal(expected)} {departure}"]) if departure else other
-        return repeat(f'{self.character(ANY)} | "<"+ {departure}')
+        options = [self.character(ANY)]
+        for length, expected in enumerate(self.delimiter[1:], 1):  # the ways to depart from the delimiter
+            other = one_of(without(((0, 0x7F),), ranges_of(f"<{expected}")))
+            options += [f"{literal(start + self.delimiter[:length])} {other}" for start in ("", "<")]
+        return repeat(either(options))
 
 
 JSON = Notation(spaced=True)
