@@ -15,6 +15,11 @@ from data_files import TEXTS, docx, parquet, pdf
 
 TALE = "The jird digs a burrow, and the owl waits above it. " * 150
 SMALLEST = {"Layers": 1, "Width": 32, "Heads": 2, "Context, in tokens": 16, "Batch size": 4}
+DROP = """() => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File(["Hello"], "dropped.txt"));
+  dispatchEvent(new DragEvent("drop", { dataTransfer }));
+}"""
 
 
 def shows(app, locator):
@@ -60,6 +65,10 @@ def train_reload_and_chat(app, steps):
     status(app, f"^Paused · Step {paused + 1} of")
     check_access(app)
 
+    app.button("Resume").click()
+    app.button("Cancel").click()
+    app.button("Open tale").click()
+    status(app, f"^Paused · Step {paused + 1} of")
     app.button("Resume").click()
     status(app, "^Step")
     app.page.reload()
@@ -120,6 +129,8 @@ def test_files_of_every_library_then_inspecting(new_app, tiny):
     expect(app.button("Train")).to_be_enabled()
     app.button("Use Moby-Dick").click()
     expect(data).to_contain_text("Herman Melville")
+    page.evaluate(DROP)
+    expect(data.locator("strong")).to_have_text(["dropped.txt"])
 
     app.start("./models/tiny/")
     app.wait_for_model()

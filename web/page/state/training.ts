@@ -91,13 +91,13 @@ export async function restoreRun(): Promise<void> {
   if (!mark.value) return;
   const { name, training } = mark.value;
   shown.value = { name, state: "preparing", history: [] };
-  await attempt("The run could not be opened", () => open(name).catch(fail));
-  if (training) await goOn();
-
-  function fail(error: unknown): never {
+  try {
+    await open(name);
+  } catch (error) {
     leave();
-    throw error;
+    report(error, "The run could not be opened");
   }
+  if (training) await goOn();
 }
 
 export async function listRuns(): Promise<void> {
@@ -126,8 +126,9 @@ async function work(name: string, opener: Opener, steps?: number): Promise<void>
     if (!live) update({ state: "preparing", progress: undefined });
     await unload(); // The run and a model to chat with may not fit at once.
     // The mark is set only after this, so a run that is too large for its tab is not started again and again.
-    live ??= await opener({ signal, onProgress: (progress) => update({ progress }) });
-    const run = live;
+    const run = live ?? (await opener({ signal, onProgress: (progress) => update({ progress }) }));
+    if (signal.aborted) return run.close();
+    live = run;
     update({ state: "training", info: run.info, history: run.history });
     remember(!steps);
     const follow = () => update({ info: run.info, history: run.history });

@@ -35,20 +35,22 @@ export function OpenRun({ run }: { run: Shown }) {
   return (
     <>
       <section class="card stack run" aria-label="Run">
-        <div>
-          <h2 ref={heading} tabIndex={-1}>
-            {name}
-          </h2>
-          <small>{info ? kindOf(info) : "A new run"}</small>
+        <div class="top">
+          <div>
+            <h2 ref={heading} tabIndex={-1}>
+              {name}
+            </h2>
+            <small>{info ? kindOf(info) : "A new run"}</small>
+          </div>
+          <Button class="quiet" icon={state === "resting" ? ArrowLeft : X} onClick={leave}>
+            {state === "resting" ? "All runs" : "Cancel"}
+          </Button>
         </div>
         <progress key={share === undefined} aria-label="Training" value={share} />
         <small id="run-status">{status(run)}</small>
         <div class="row">
           {state !== "preparing" && !finished && <Controls state={state} />}
           {state === "resting" && info?.source && <Uses info={info} source={info.source} first={finished} />}
-          <Button class="quiet" icon={state === "resting" ? ArrowLeft : X} onClick={leave}>
-            {state === "resting" ? "All runs" : "Cancel"}
-          </Button>
         </div>
       </section>
       <section class="card stack" aria-label="Loss">
