@@ -80,8 +80,10 @@ def test_an_epoch_has_each_target_of_a_chat_once_and_only_true_neighbours(seed):
 @pytest.mark.parametrize("options", [{}, {"train_layers": [-1], "dtype": "q8"}])
 async def test_a_fine_tune_changes_what_was_chosen(base, tmp_path, monkeypatch, options):
     monkeypatch.setattr(keeping, "PART_BYTES", 80_000)
-    with closing(await train.start(CHATS, out=tmp_path, base=base, **QUICK | options)) as run:
+    monkeypatch.chdir(base.parent)
+    with closing(await train.start(CHATS, out=tmp_path, base=base.name, **QUICK | options)) as run:
         await run.train(steps=3)
+    monkeypatch.chdir(tmp_path)
     with closing(await train.resume(tmp_path)) as run:
         await run.train()
     before = load_file(base / "model.safetensors")

@@ -118,6 +118,14 @@ async def test_a_browser_lists_downloads_and_deletes_its_runs(store, tmp_path, m
     assert store.data == {}
 
 
+async def test_a_run_does_not_write_into_one_that_took_its_name(store):
+    first = await train.start(TEXTS, out="run", **TINY, steps=1)
+    second = await trained(TEXTS, "run", **TINY, steps=2)
+    with pytest.raises(jird.RequestError, match="deleted or replaced"):
+        await first.train()
+    assert await train.runs() == [second.info]
+
+
 async def test_a_full_store_says_so_and_the_run_goes_on_once_there_is_room(store):
     with closing(await train.start(TEXTS, out="run", **NOISY)) as run:
         store.room = 0
@@ -155,6 +163,7 @@ async def test_cancelling_and_closing(tmp_path):
         assert run.info.step == 4
 
 
+@pytest.mark.full
 async def test_a_run_on_the_gpu_follows_numpy_and_survives_a_lost_device(tmp_path):
     options = TINY | {"layers": 1, "width": 32, "context": 16, "vocab": 288}
     options |= {"steps": 6, "log_every": 3, "checkpoint_every": 2, "sample_tokens": 4}

@@ -4,7 +4,6 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
 from time import perf_counter
-from typing import Self
 
 import numpy as np
 
@@ -48,29 +47,6 @@ class Run:
         self._pace = BURST  # seconds for a step, lately
         self._interval = float(CHECKPOINT_SECONDS)
         self._busy = self._pausing = self._closed = False
-
-    @classmethod
-    async def open(
-        cls,
-        kept: Kept,
-        base: Base,
-        settings: Settings,
-        data: tuple[Examples, Examples],
-        sampler: Sampler,
-        report: Callable[[Progress], object],
-        begin: Callable[[Subject], Awaitable[None]] | None = None,
-    ) -> Self:
-        """`begin` is called once the run is known to fit."""
-        backend = await open_backend(settings.device)
-        try:
-            run = cls(kept, subject := Subject(base, settings, backend), *data, sampler)
-            if begin:
-                await begin(subject)
-            await run._open(backend, report)
-        except BaseException:
-            backend.close()
-            raise
-        return run
 
     async def train(
         self,
@@ -122,6 +98,7 @@ class Run:
         await backend.check()
         self._sampler.use(self._learner.network, backend)
         self.history, self._recent = [Metrics(**each) for each in manifest.history], manifest.recent
+        self._record = await self._kept.record()
         self._checkpointed, self.info = manifest.step, await self._kept.info()
 
     async def _surviving(self, stop: int, on_metrics: Listener, on_step: Listener) -> None:
@@ -198,6 +175,9 @@ class Run:
 
     async def _checkpoint(self) -> None:
         learner, start = self._learner, perf_counter()
+        if await self._kept.record() != self._record:
+            self.close()
+            raise RequestError(f"The run {self.info.name} was deleted or replaced meanwhile. Start it again.")
         if learner.steps == self._checkpointed:
             return
         manifest = Manifest(
@@ -223,3 +203,25 @@ class Run:
     def _require_open(self) -> None:
         if self._closed:
             raise RequestError("This run is closed. Resume it by its name to go on from its last checkpoint.")
+
+
+async def open_run(
+    kept: Kept,
+    base: Base,
+    settings: Settings,
+    data: tuple[Examples, Examples],
+    sampler: Sampler,
+    report: Callable[[Progress], object],
+    begin: Callable[[Subject], Awaitable[None]] | None = None,
+) -> Run:
+    """`begin` is called once the run is known to fit."""
+    backend = await open_backend(settings.device)
+    try:
+        run = Run(kept, subject := Subject(base, settings, backend), *data, sampler)
+        if begin:
+            await begin(subject)
+        await run._open(backend, report)
+    except BaseException:
+        backend.close()
+        raise
+    return run

@@ -23,7 +23,7 @@ from jird.train.batches import Examples, encode_chat, encode_text
 from jird.train.data import Corpus, DataError, read_corpus, split
 from jird.train.keeping import Kept, Record
 from jird.train.results import RunEstimate
-from jird.train.run import Run
+from jird.train.run import Run, open_run
 from jird.train.samples import Sampler
 from jird.train.settings import CHANGEABLE, Settings, checked, listener
 from jird.train.subject import Subject
@@ -78,13 +78,12 @@ async def start(
 
         async def begin(subject: Subject) -> None:
             tell(subject.estimate)
-            fixed = replace(settings, base=base.name, dtype=subject.dtype)
             model, nbytes = str(base.name or settings.arch), sum(map(len, files.values()))
-            record = Record(model, bool(settings.lora), subject.parameters, nbytes, asdict(fixed), request)
-            await kept.begin(replace(record, chats=bool(corpus.chats)), files)
+            facts = bool(settings.lora), subject.parameters, nbytes, asdict(subject.settings)
+            await kept.begin(Record(model, *facts, request, bool(corpus.chats)), files)
 
         sampler = Sampler(language, settings, bool(corpus.chats))
-        return await Run.open(kept, base, settings, (examples, held), sampler, report, begin)
+        return await open_run(kept, base, settings, (examples, held), sampler, report, begin)
     finally:
         base.folder.origin.rest()
 
@@ -113,7 +112,7 @@ async def resume(
         examples, held = (
             Examples(arrays[f"{n}.tokens"], arrays[f"{n}.spans"]) for n in ("training", "validation")
         )
-        return await Run.open(kept, base, settings, (examples, held), sampler, report)
+        return await open_run(kept, base, settings, (examples, held), sampler, report)
     finally:
         base.folder.origin.rest()
 

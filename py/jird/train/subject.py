@@ -40,7 +40,7 @@ class Subject:
         on_gpu = isinstance(backend, GpuBackend)
         quantised = on_gpu and (settings.lora or settings.train_layers)
         for dtype in [settings.dtype] if settings.dtype != "auto" else ["q8", "q4"] if quantised else ["f32"]:
-            self.dtype, self.learner = dtype, self._learner(base.network(DTYPES[dtype]))
+            self.learner = self._learner(base.network(DTYPES[dtype]))
             self.nbytes = self.learner.nbytes(backend)
             if self.nbytes <= host.memory_budget(on_gpu):
                 break
@@ -49,6 +49,7 @@ class Subject:
                 f"This run needs {self.nbytes / 1e9:.2f} GB, and {limit / 1e9:.2f} GB can be had. Choose a "
                 "smaller batch (and accumulate), a shorter context, recompute, an adapter or a smaller model."
             )
+        self.settings = replace(settings, base=base.name, dtype=dtype)  # as a resume needs them
         weights = self.learner.weights
         self.parameters = sum(prod(weights[name].shape) for name in self.learner.trained)
         stored = [weight for name, weight in weights.items() if base.name and name in base.tensors]
@@ -57,7 +58,7 @@ class Subject:
     @property
     def estimate(self) -> RunEstimate:
         download = self.base.folder.download_bytes(self.plan)
-        return RunEstimate(self.parameters, self.nbytes, download, replace(self.settings, dtype=self.dtype))
+        return RunEstimate(self.parameters, self.nbytes, download, self.settings)
 
     @property
     def state_sizes(self) -> dict[str, int]:
@@ -73,7 +74,7 @@ class Subject:
         await learner.start(backend)
         if self.plan:
             # The cache keeps one entry for each label, and that for chatting should stay.
-            label = self.dtype if self.adapter or self.dtype == "f32" else f"{self.dtype}+f32"
+            label = settings.dtype if self.adapter or settings.dtype == "f32" else f"{settings.dtype}+f32"
             show = lambda *at: report(Progress("weights", *at))  # noqa: E731
             await upload(self.base.folder, self.plan, label, learner.outputs, backend, show)
         for name, array in self.adapter.arrays.items() if self.adapter else ():

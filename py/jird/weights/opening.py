@@ -1,8 +1,10 @@
 """From a source to its checkpoint, also where the source is an adapter or another program's archive."""
 
+import os
 from dataclasses import replace
 
-from jird.errors import SourceError
+from jird import host
+from jird.errors import RequestError, SourceError
 from jird.weights import genai
 from jird.weights.adapter import SETTINGS, Adapter
 from jird.weights.cache import CachedFolder
@@ -25,6 +27,8 @@ async def open_checkpoint(source: Source, refresh: bool) -> tuple[CachedFolder, 
 
 
 async def read_adapter(source: object, token: str | None) -> Adapter:
+    if not (isinstance(source, str | os.PathLike) or host.picked_files(source)):
+        raise RequestError(f"adapter must be a Hub id, a URL, a path or a name, not {source!r:.200}.")
     origin = open_source(source, token=token).origin
     try:
         return await Adapter.read(origin)
