@@ -20,6 +20,7 @@ self.devices = [];
 patch(GPUAdapter.prototype, "requestDevice", async function (wanted) {
   return devices[devices.push(await requestDevice.call(this, wanted)) - 1];
 })"""
+HEAP = "return heap.buffer.byteLength"
 LOSE_DEVICES = "for (const device of devices.splice(0)) device.destroy()"
 
 
@@ -63,6 +64,14 @@ def test_images_are_decoded_as_pillow_does(lab, qwen):
     assert failure.startswith(
         'RequestError: The image in messages[0]["content"][0] cannot be used. It is damaged'
     )
+
+
+@full
+def test_a_48_megapixel_photo_stays_out_of_the_wasm_heap(chromium, qwen):
+    load(chromium, qwen.folder, device="cpu")
+    messages, before = [asking(part(turned(picture(8000, 6000), 6)))], chromium.in_worker(HEAP)
+    assert chromium.run(CHAT, messages) == qwen.reply(messages, 6, **SMALL)
+    assert chromium.in_worker(HEAP) - before < 48e6
 
 
 def test_embed(chromium, web_root):

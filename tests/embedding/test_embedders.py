@@ -162,7 +162,7 @@ async def test_beside_a_chat_model(bert, tiny):
     )
     assert_same(vectors, want)
     assert reply.token_ids == alone.token_ids
-    with pytest.raises(jird.RequestError, match="embed"):
+    with pytest.raises(jird.RequestError, match="cannot write text"):
         await embedder.chat(hello)
     with pytest.raises(jird.RequestError, match="embed"):
         await chat.embed(texts)
