@@ -177,6 +177,13 @@ async def test_a_run_on_the_gpu_follows_numpy_and_survives_a_lost_device(tmp_pat
     assert_close(await logits(tmp_path / "gpu"), await logits(tmp_path / "cpu"), 1e-2)
 
 
+async def test_a_run_that_would_not_fit_recomputes(monkeypatch):
+    usual = await train.estimate(size="medium", device="cpu")
+    monkeypatch.setattr(host, "memory_budget", lambda on_gpu: usual.memory_bytes - 1)
+    lean = await train.estimate(size="medium", device="cpu")
+    assert lean.options.recompute and not usual.options.recompute and lean.memory_bytes < usual.memory_bytes
+
+
 async def test_nothing_of_a_users_is_overwritten_or_deleted(base, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     await trained(TEXTS, tmp_path, **TINY, steps=1)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -29,17 +30,19 @@ LAYER = re.compile(r"(?:^|\.)(\d+)\.")  # the first number in a weight's name
 
 
 class Subject:
-    """It allocates nothing until `install`."""
+    """Its `settings` are the first that fit the device. It allocates nothing until `install`."""
 
     def __init__(self, base: Base, settings: Settings, backend: Backend) -> None:
-        self.base, self.settings, self.adapter = base, settings, None
+        self.base, self.adapter = base, None
         if base.checkpoint.active:
             raise RequestError(f"{settings.base} has an adapter. Merge it in first, or start from its base.")
         if not settings.lora:
             base.require_floats()
         on_gpu = isinstance(backend, GpuBackend)
         quantised = on_gpu and (settings.lora or settings.train_layers)
-        for dtype in [settings.dtype] if settings.dtype != "auto" else ["q8", "q4"] if quantised else ["f32"]:
+        dtypes = [settings.dtype] if settings.dtype != "auto" else ["q8", "q4"] if quantised else ["f32"]
+        for dtype, recompute in product(dtypes, dict.fromkeys([settings.recompute, True])):
+            self.settings = replace(settings, base=base.name, dtype=dtype, recompute=recompute)
             self.learner = self._learner(base.network(DTYPES[dtype]))
             self.nbytes = self.learner.nbytes(backend)
             if self.nbytes <= host.memory_budget(on_gpu):
@@ -47,9 +50,8 @@ class Subject:
         if (limit := host.memory_limit(on_gpu)) is not None and self.nbytes > limit:
             raise DeviceError(
                 f"This run needs {self.nbytes / 1e9:.2f} GB, and {limit / 1e9:.2f} GB can be had. Choose a "
-                "smaller batch (and accumulate), a shorter context, recompute, an adapter or a smaller model."
+                "smaller batch (and accumulate), a shorter context, an adapter or a smaller model."
             )
-        self.settings = replace(settings, base=base.name, dtype=dtype)  # as a resume needs them
         weights = self.learner.weights
         self.parameters = sum(prod(weights[name].shape) for name in self.learner.trained)
         stored = [weight for name, weight in weights.items() if base.name and name in base.tensors]
