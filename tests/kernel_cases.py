@@ -11,6 +11,7 @@ import numpy as np
 from jird import graph as g
 from jird.compiler import GpuBackend, NumPyBackend, Tuning, lower
 from jird.compiler.synthetic import Synthetic
+from jird.graph.pooling import Pool
 
 FORMATS = [g.F32, g.F16, g.BF16, g.Q8, g.Q4]
 CASES = {}
@@ -254,6 +255,12 @@ def delta_rule(b, tokens, kind):
         return g.DeltaRule(qkv, next(gates) * 3 - 5, next(gates), log_rate, bias, key_size, state)
 
     return and_state(b, step, g.DeltaRule.state_shape(heads, key_size, value_size))
+
+
+@case(function=["add", "max"])
+def pool(b, function):
+    x = b.x(18, 261)
+    return [Pool(x, 18, function), Pool(x, 3, function, b.cursor((0, 6), (0, 3)))]
 
 
 @case(width=[3, 70000])
