@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import checkpoint
 import files
 import kit
 import numpy as np
@@ -37,18 +38,7 @@ def moonshine(width: int, layers: int, turned: float) -> dict[str, Any]:
     return {"model_type": "moonshine", "partial_rotary_factor": turned, **sizes}
 
 
-KANI = {
-    "model_type": "lfm2",
-    "vocab_size": 80538,
-    "hidden_size": 1024,
-    "intermediate_size": 6656,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "full_attn_idxs": [2, 5, 8, 10, 12, 14],
-    "audio_tokens_start": 64410,
-    "use_learnable_rope": True,
-}
+KANI = checkpoint.SHAPES["lfm2-350m"] | {"vocab_size": 80538, "audio_tokens_start": 64410}
 SHAPES = {
     "whisper-tiny": whisper(384, 4),
     "whisper-base": whisper(512, 6),

@@ -31,9 +31,8 @@ class Codec(Resident):
         self.forget()
 
     def forget(self) -> None:
-        self.done: int | None = (
-            None  # the frames that the convolutions remember; None until the norms are made
-        )
+        # The frames that the convolutions have seen. It is None until the weights' norms are made.
+        self.done: int | None = None
 
     def outputs(self) -> Sequence[Tensor]:
         return [*self.network.norms, self.network.output]

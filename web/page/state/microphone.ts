@@ -19,24 +19,21 @@ const REFUSALS: Record<string, string> = {
 export const level = signal(0);
 
 export class Microphone {
-  #analyser: AnalyserNode;
+  #context = new AudioContext();
+  #analyser = new AnalyserNode(this.#context, { fftSize: 4096 });
   #source: MediaStreamAudioSourceNode;
 
-  static async open(context: AudioContext): Promise<Microphone> {
+  static async open(): Promise<Microphone> {
     if (!navigator.mediaDevices) throw new Error("A browser lends its microphone only over HTTPS.");
     try {
-      return new Microphone(await navigator.mediaDevices.getUserMedia({ audio: true }), context);
+      return new Microphone(await navigator.mediaDevices.getUserMedia({ audio: true }));
     } catch (error) {
       throw new Error(REFUSALS[(error as Error).name] ?? (error as Error).message);
     }
   }
 
-  private constructor(
-    readonly stream: MediaStream,
-    context: AudioContext,
-  ) {
-    this.#analyser = new AnalyserNode(context, { fftSize: 4096 });
-    this.#source = context.createMediaStreamSource(stream);
+  private constructor(readonly stream: MediaStream) {
+    this.#source = this.#context.createMediaStreamSource(stream);
     this.#source.connect(this.#analyser);
   }
 
@@ -68,6 +65,7 @@ export class Microphone {
 
   close(): void {
     this.#source.disconnect();
+    this.#context.close().catch(() => {}); // It may be closed already.
     for (const track of this.stream.getTracks()) track.stop();
   }
 

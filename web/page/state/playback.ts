@@ -9,12 +9,17 @@ const AHEAD = 30; // seconds; what is made beyond that waits as bare samples
 // HTML in a reply is shown as the text that it is, and so it is said.
 const marked = new Marked({ tokenizer: { html: () => undefined, tag: () => undefined } });
 
-export function say(markdown: string, context: AudioContext, signal: AbortSignal): Promise<void> {
+/** At the voice's own rate its chunks join exactly. Safari lets a context start only during a tap. */
+export const openSpeaker = () => new AudioContext({ sampleRate: 22050 });
+
+export async function say(markdown: string, context: AudioContext, signal: AbortSignal, onReady: () => void) {
   const text = prose(markdown);
-  if (!/[\p{L}\p{N}]/u.test(text)) return Promise.resolve();
-  return speakerSource.value
-    ? withSpeaker(signal, (model) => play(model, text, context, signal))
-    : useLocalVoice(text, signal);
+  if (!/[\p{L}\p{N}]/u.test(text)) return;
+  const speak = (model?: Model) => {
+    onReady();
+    return model ? play(model, text, context, signal) : useLocalVoice(text, signal);
+  };
+  await (speakerSource.value ? withSpeaker(signal, speak) : speak());
 }
 
 /** The words, without marks and blocks of code. A parsed document runs and fetches nothing. */

@@ -9,7 +9,7 @@ import { isAbort } from "./engine.ts";
 import type { Message } from "./format.ts";
 import { Microphone } from "./microphone.ts";
 import { announcement, problem, report, toast } from "./notices.ts";
-import { say } from "./playback.ts";
+import { openSpeaker, say } from "./playback.ts";
 import { withListener } from "./speech-models.ts";
 
 /** "dictation", "files", "hands-free", or the id of the reply that is read aloud. */
@@ -29,8 +29,8 @@ export const stopSpeech = () => controller.abort();
 export const finishRecording = () => recording.abort();
 
 export function dictate(): void {
-  run("dictation", "Dictation failed", (signal, context) =>
-    withMicrophone(signal, context, async (microphone, model) => {
+  run("dictation", "Dictation failed", (signal) =>
+    withMicrophone(signal, async (microphone, model) => {
       const clip = await record(microphone, signal, false);
       microphone.close();
       if (!(await write(model, clip, signal))) toast.value = { title: "No speech was heard" };
@@ -60,7 +60,7 @@ export function readAloud({ id, content }: Message): void {
 export function converse(): void {
   globalThis.speechSynthesis?.speak(new SpeechSynthesisUtterance()); // iOS lets only a tap start the first.
   run("hands-free", "Hands-free mode stopped", (signal, context) =>
-    withMicrophone(signal, context, async (microphone, model) => {
+    withMicrophone(signal, async (microphone, model) => {
       while (!problem.value) {
         if (!(await write(model, await record(microphone, signal, true), signal)) || live.value) continue;
         phase.value = "answering";
@@ -84,7 +84,7 @@ async function run(
   stopSpeech();
   controller = new AbortController();
   const { signal } = controller;
-  const context = new AudioContext(); // Safari lets one start only during a tap.
+  const context = openSpeaker();
   [activity.value, phase.value, problem.value] = [name, "preparing", undefined];
   signal.addEventListener("abort", () => {
     activity.value = undefined;
@@ -100,10 +100,9 @@ async function run(
 
 async function withMicrophone(
   signal: AbortSignal,
-  context: AudioContext,
   use: (microphone: Microphone, model: Model) => Promise<void>,
 ): Promise<void> {
-  const microphone = await Microphone.open(context); // First, lest a model be fetched for nothing.
+  const microphone = await Microphone.open(); // First, lest a model be fetched for nothing.
   signal.addEventListener("abort", () => microphone.close());
   if (signal.aborted) return microphone.close();
   await withListener(signal, (model) => use(microphone, model));
@@ -130,6 +129,8 @@ async function write(model: Model, audio: Blob, signal: AbortSignal): Promise<bo
 }
 
 function speak(text: string, context: AudioContext, signal: AbortSignal): Promise<void> {
-  phase.value = "speaking";
-  return say(text, context, signal);
+  phase.value = "preparing";
+  return say(text, context, signal, () => {
+    phase.value = "speaking";
+  });
 }

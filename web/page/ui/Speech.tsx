@@ -49,6 +49,7 @@ export function SpeechButtons() {
         onClick={recording ? finishRecording : dictating ? stopSpeech : dictate}
       />
       <IconButton
+        id="hands-free"
         class="speech"
         icon={AudioLines}
         label="Hands-free"
