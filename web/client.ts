@@ -19,7 +19,7 @@ export const deleteCached: typeof Jird.deleteCached = async (id) => {
   await call("delete_cached", [id]);
 };
 export const start: typeof Jird.start = async () => {
-  await call("__name__");
+  await call("__name__"); // Any answer shows that Python runs.
 };
 export const runPython: typeof Jird.runPython = (code, options) =>
   call("host.browser.playground:run", [code], options);

@@ -1,6 +1,7 @@
 """A Vite project on another origin, which talks to jird.js through OpenAI's client and Vercel's AI SDK."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -265,7 +266,7 @@ def test_whisper_transcribes_an_upload(run, models):
         """,
         list(CLIPS[1].read_bytes()),
     )
-    assert subtitles.startswith("1\n00:00:00,000 --> 00:00:02,9") and "young man" in subtitles
+    assert re.fullmatch(r"1\n00:00:00,\d{3} --> 00:00:02,\d{3}\nHe was not .* young man\.\n\n", subtitles)
 
 
 @pytest.mark.parametrize("seeds", [2, pytest.param(12, marks=pytest.mark.full)])

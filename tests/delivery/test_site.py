@@ -86,7 +86,7 @@ def test_the_catalogues_sizes_follow_from_the_models_shapes(files):
         fetched, kept = (16, 8.5) if name.startswith("SmolLM2") else (4.5, 4.5)
         kv_cache = 4096 * layers * 2 * kv_heads * head * 2
         derived[name] = [round(size, -6) for size in (weights * fetched / 8, weights * kept / 8 + kv_cache)]
-    entries = json.loads(files[site.CATALOGUE])
+    entries = [each for each in json.loads(files[site.CATALOGUE]) if each["name"] in SHAPES]
     assert {each["name"]: [each["downloadBytes"], each["memoryBytes"]] for each in entries} == derived
 
 

@@ -140,7 +140,7 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
         given.get("slide", False) and given.get("beams", 1) == 1,
         **{key: _number(key, given[key], *OWN_RANGES[key]) for key in OWN_RANGES if key in given},
     )
-    if options.get("stop") and any(given.get(key) for key in CONSTRAINTS):
+    if options.get("stop") and any(given.get(key, False) is not False for key in CONSTRAINTS):
         raise RequestError("A stop string could cut a constrained reply short. Leave out stop.")
     if request.beams > 1 and (
         options.get("temperature") or options.get("slide") or request.n > request.beams

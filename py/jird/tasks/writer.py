@@ -77,7 +77,7 @@ class Writer:
             self.prompt.ids,
             stop=() if self.binds else self.request.stop,
             split_thinking=self.may_think,
-            kept=self.form.call_tokens if self.form else (),
+            kept=self.form.call_tokens if self.form and (self.binds or self.form.tools) else (),
             calls=self.form.call_text() if self.form else None,
         )
         return Draft(text, self.stop_ids, self.form)

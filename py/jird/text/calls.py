@@ -102,7 +102,8 @@ def _parse_gemma(text: str, tools: Tools) -> Any:
     return [{"name": name.strip(), "arguments": _loose_json(brace + rest)}]
 
 
-_PARAMETER = r"<parameter=([^>]*)>\n?(.*?)\n?</parameter>\s*"
+_NESTED = r'[\[{](?:"(?:[^"\\\n]|\\.)*+"|[^"<\n]|\n(?!<))*+'  # JSON, whose strings may hold the closing tag
+_PARAMETER = rf"<parameter=([^>]*)>\n?({_NESTED}|.*?)\n?</parameter>\s*"
 
 
 def _parse_xml(text: str, tools: Tools) -> Any:
