@@ -86,6 +86,8 @@ def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
     banks = {shard.bank for shard in shards[0]}
     assert max(Counter(weight for bank in banks for weight in bank.weights).values()) == 1
 
+    assert len({each.kernel for each in programs[0]}) <= 40, "layers of one shape share their kernels"
+
     snapshots = SNAPSHOTS * sum(state.nbytes for state in decoder.step.states.values())
     total = snapshots + sum(memory.nbytes for memory in set().union(*memories))
     print(f"{name} at {dtype}: {total / 1e6:,.0f} MB on the GPU, {len(programs[0])} dispatches a token")

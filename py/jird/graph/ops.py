@@ -209,11 +209,10 @@ class Columns(Tensor):
 
 
 class Permute(Tensor):
-    """Column i of the result is column order[i] of x."""
+    """Column i of the result is column order[i] of x. Unlike `Columns`, it is one kernel for any choice."""
 
     def __init__(self, x: Tensor, order: Constant) -> None:
-        assert order.shape == (x.width,)
-        super().__init__(x.shape, x, order, cursor=x.cursor)
+        super().__init__((*x.shape[:-1], order.width), x, order, cursor=x.cursor)
         self.x, self.order = x, order
 
     def compute(self, x: Array, order: Array) -> Array:

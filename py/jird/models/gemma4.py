@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from jird.graph import Tensor
-from jird.layers import Heads, Linear, Lookup, Norm, RMSNorm, Step, project, split
+import numpy as np
+
+from jird.graph import Constant, Permute, Tensor
+from jird.layers import Heads, Linear, Lookup, Norm, RMSNorm, Step, project
 from jird.models import gemma3
 from jird.models.base import spliced
 from jird.models.gemma3 import FULL, SLIDING, Gemma, layer_kinds
@@ -100,6 +102,8 @@ class Gemma4(Gemma):
             self.embed_tokens_per_layer = (model / "embed_tokens_per_layer").table("weight", rows, width)
             self.per_layer_model_projection = Linear(model / "per_layer_model_projection", self.width, width)
             self.per_layer_projection_norm = norm(model / "per_layer_projection_norm", self.size)
+            # As data, so that the layers share their kernels.
+            self.columns = [Constant(each) for each in np.arange(width).reshape(len(kinds), -1)]
         # The first files also have keys and values for the layers that borrow theirs.
         unused = (f".{i}.self_attn.{part}_" for i in range(lenders, len(kinds)) for part in "kv")
         weights.require_all_taken((*self.spare, *unused))
@@ -113,7 +117,8 @@ class Gemma4(Gemma):
     def layer_inputs(self, ids: Tensor, x: Tensor) -> list[Tensor]:
         projected = self.per_layer_projection_norm(self.per_layer_model_projection(x) * self.width**-0.5)
         looked_up = Lookup(self.embed_tokens_per_layer, ids) * self.size**0.5
-        return split((projected + looked_up) * 0.5**0.5, len(self.layers))
+        inputs = (projected + looked_up) * 0.5**0.5
+        return [Permute(inputs, columns) for columns in self.columns]
 
 
 def _heads(config: Config, kind: str, kinds: list[str]) -> Heads:
