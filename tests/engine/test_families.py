@@ -183,6 +183,21 @@ async def test_gemma_4_as_it_was_first_published(tmp_path):
     assert error(await model.logits(IDS), logits_of(reference)) < 2e-5
 
 
+async def test_a_wrapper_without_a_head_is_tied_if_its_text_model_is(tmp_path):
+    reference = save_tiny(tmp_path, "qwen3_5", layer_types=["full_attention"] * 3, tie_word_embeddings=True)
+    file = tmp_path / "config.json"
+    config = json.loads(file.read_text()) | {"tie_word_embeddings": False}
+    file.write_text(json.dumps(config))
+    model = await jird.load(tmp_path, device="cpu")
+    assert model.info.notices == ()
+    assert error(await model.logits(IDS), logits_of(reference)) < 2e-5
+
+    config["text_config"]["tie_word_embeddings"] = False
+    file.write_text(json.dumps(config))
+    with pytest.raises(jird.CheckpointError, match="no tensor lm_head"):
+        await jird.load(tmp_path, device="cpu")
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "named"),
     [

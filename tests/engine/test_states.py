@@ -76,6 +76,15 @@ async def test_a_follow_up_prefills_only_from_the_last_reply_on(subject):
     assert (await subject.chat(turns(LONG + "?", "An answer", "More"))).usage.cached_tokens == 0
 
 
+async def test_beams_leave_the_next_turn_its_snapshot(subject):
+    ids = subject.prompt(turns("Which?"))
+    reply = await subject.model.chat(turns("Which?"), beams=2, max_tokens=8)
+    best = subject.reference.generate(torch.tensor([ids]), max_new_tokens=8, num_beams=2, do_sample=False)
+    assert reply.token_ids == best[0, len(ids) :].tolist()
+    following = await subject.chat(turns("Which?", "This", "Why?"), 2)
+    assert following.usage.cached_tokens == len(ids) - len("\n(no thought)\n")
+
+
 async def test_steps_past_a_stop_leave_no_trace(subject):
     decoder, ids = subject.model._decoder, subject.model.tokenizer.encode(LONG)
     decoder.rate = 1000  # so that it runs far ahead

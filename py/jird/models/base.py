@@ -1,6 +1,7 @@
 """What every language model is: an embedding, a stack of layers, a norm and a head."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from jird.graph import Tensor
 from jird.layers import Embedding, Ids, Linear, Step
@@ -48,12 +49,11 @@ class LanguageModel:
         self.vocabulary, self.width = config.count("vocab_size"), config.count("hidden_size")
         self.longest_context = config.count("max_position_embeddings", 2048)
         model, tied = weights.locate("embed_tokens.weight", *ROOTS), config.flag("tie_word_embeddings", tied)
+        head = weights.locate("weight", "lm_head", "language_model.lm_head")
+        if "weight" not in head:  # a wrapper may have been saved with its own default around a tied model
+            tied = tied or config.section("text_config").flag("tie_word_embeddings")
         self.embed_tokens = Embedding(model / "embed_tokens", self.vocabulary, self.width, tied)
-
-        def own_head() -> Linear:
-            place = weights.locate("weight", "lm_head", "language_model.lm_head")
-            return Linear(place, self.width, self.vocabulary)
-
+        own_head = partial(Linear, head, self.width, self.vocabulary)
         if tied:
             self.lm_head = self.embed_tokens.as_linear
         else:  # a model that was saved without its head can still make embeddings

@@ -24,6 +24,9 @@ class Qwen35(LanguageModel):
             "mtp_num_hidden_layers",
             "mtp_use_dedicated_embeddings",
         }
+        config.unread -= {
+            key for key in config.unread if key.startswith("linear_")
+        }  # there may be no such layer
         interval = config.count("full_attention_interval", 4)
         usual = [LINEAR if (i + 1) % interval else FULL for i in depth(config)]
         kinds = config.kinds("layer_types", usual, LINEAR, FULL)

@@ -90,7 +90,10 @@ class Context(Resident):
 
     def rewind(self, tokens: Prompt | Sequence[Token]) -> int:
         """Keeps as much as it can of the start that `tokens` share, short of their last. Returns how much."""
-        tokens = tokens.tokens() if isinstance(tokens, Prompt) else tokens
+        if isinstance(tokens, Prompt):  # a request begins
+            if self.snapshots:
+                self.snapshots.settled = tokens.settled
+            tokens = tokens.tokens()
         del self.tokens[shared_start(self.tokens, tokens[:-1]) :]
         if self.snapshots and self.seen != len(self.tokens):
             del self.tokens[self.snapshots.longest(self.tokens) :]

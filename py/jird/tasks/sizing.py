@@ -103,4 +103,4 @@ def _advice(build: Callable[[str], _Build], dtype: str, context: int, limit: int
 
 
 def _amount(nbytes: int) -> str:
-    return f"{nbytes / 1e9:.2f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.3g} MB"
+    return f"{nbytes / 1e9:.2f} GB" if nbytes >= 999.5e6 else f"{nbytes / 1e6:.3g} MB"

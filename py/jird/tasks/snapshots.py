@@ -31,6 +31,7 @@ class Snapshots:
 
     def __init__(self, states: Collection[Slot], backend: Backend) -> None:
         self.kept = [Snapshot(states, backend) for _ in range(SNAPSHOTS)]
+        self.settled: int | None = None  # the tokens in the one that the next turn needs, which beams spare
 
     async def compile(self) -> None:
         for snapshot in self.kept:
@@ -43,7 +44,8 @@ class Snapshots:
     async def save(self, tokens: list[Token]) -> None:
         """The states have seen just these tokens."""
         if self.longest(tokens) < len(tokens):
-            snapshot = min(self.kept, key=lambda each: each.serves(tokens))
+            worse, better = sorted(self.kept, key=lambda each: each.serves(tokens))[:2]
+            snapshot = better if 0 < worse.serves(tokens) == self.settled else worse
             snapshot.tokens = []  # in case the copy is cut short
             await (await snapshot.program(saving=True))(1)
             snapshot.tokens = list(tokens)
