@@ -6,8 +6,12 @@ import type { Parcel } from "./protocol.ts";
 const MARK = "\0";
 const DEEPEST = 200; // Far deeper JSON would end Python.
 
-const isFiles = (value: unknown): value is File[] =>
-  Array.isArray(value) && value.length > 0 && value.every((each) => each instanceof File);
+/** A list of files, even when it is empty. */
+export class Files extends Array<File> {}
+
+const isFiles = (value: unknown) =>
+  value instanceof Files ||
+  (Array.isArray(value) && value.length > 0 && value.every((each) => each instanceof File));
 
 /** What Python gets as the browser's own object. */
 const isNative = (value: unknown) =>
@@ -28,7 +32,7 @@ export function pack(message: object, handleOf: (value: object) => number | unde
     const depth = (depths.get(this) ?? 0) + 1;
     if (depth > DEEPEST) throw named("RequestError", `${key} is nested more than ${DEEPEST} deep.`);
     depths.set(given, depth);
-    const value = globalThis.FileList && given instanceof FileList ? Array.from(given) : given;
+    const value = globalThis.FileList && given instanceof FileList ? Files.from(given) : given;
     if (value instanceof ArrayBuffer || value instanceof Uint8Array) return attach("bytes", value);
     if (ArrayBuffer.isView(value)) return attach("array", value);
     if (isNative(value)) return attach("object", value);

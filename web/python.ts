@@ -2,6 +2,7 @@
 
 import { Connection, Remote } from "./connection.ts";
 import type * as Jird from "./jird.js";
+import { Files } from "./parcels.ts";
 
 let shared: Remote | undefined;
 
@@ -23,6 +24,7 @@ export async function* stream<Event>(name: string, given?: readonly unknown[], o
 
 /** The worker does not know the page's address. Whatever is not a relative address passes as it is. */
 export function locate<Given>(source: Given | Jird.Source): Given | Jird.Source {
+  if (Array.isArray(source) && !source.length) return new Files();
   const relative = typeof source === "string" && /^[./]|\/$/.test(source);
   return relative ? new URL(source, globalThis.document?.baseURI ?? location.href) : source;
 }

@@ -20,8 +20,8 @@ SCHEMA = record(
     name={"type": "string", "maxLength": 6}, age={"type": "integer", "minimum": 0, "maximum": 120}
 )
 IM_END = 257
-KINDS = [("llama", "gpu"), ("qwen3_5_text", "cpu"), ("gemma3_text", "cpu")]
-MORE = [("qwen3_5_text", "gpu"), ("lfm2", "cpu"), ("gemma4_text", "cpu")]
+KINDS = [("llama", "gpu"), ("qwen3_5_text", "cpu")]
+MORE = [("qwen3_5_text", "gpu"), ("lfm2", "cpu"), ("gemma3_text", "cpu"), ("gemma4_text", "cpu")]
 
 
 def opened(folder, family, device):
