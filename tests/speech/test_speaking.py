@@ -13,7 +13,9 @@ import soundfile
 from safetensors.numpy import load_file, save_file
 
 import jird
+from jird.compiler import NumPyBackend
 from jird.graph import Sampling
+from jird.tasks import settling
 from speech_files import tiny_kani
 
 FULL = pytest.mark.full
@@ -102,16 +104,18 @@ async def test_a_reader_who_stays_away_holds_nothing_up(model, expected, greedy)
     np.testing.assert_allclose(np.concatenate([first.samples, *rest]), expected["plain_short"], atol=1e-4)
 
 
-@FULL
-async def test_speech_survives_the_loss_of_both_devices(expected, greedy):
-    with closing(await load("short", "gpu", context=200)) as model:
+async def test_speech_survives_the_loss_of_both_devices(expected, greedy, monkeypatch):
+    def gone(*arguments):
+        raise jird.DeviceError("The GPU was lost.")
+
+    with closing(await load(context=200)) as model:
+        monkeypatch.setattr(settling, "open_backend", lambda device: asyncio.sleep(0, NumPyBackend()))
         chunks, voice = [], model._resident
+        lost = [voice.backend, voice.codec.backend]
         async for chunk in model.stream_speech(**greedy):
-            if not chunks:
-                lost = [voice.backend, voice.codec.backend]
-                for backend in lost:
-                    backend.gpu.close()
             chunks.append(chunk.samples)
+            for backend in lost:
+                backend.lost, backend.read = True, gone
         assert voice.backend not in lost and voice.codec.backend not in lost
     np.testing.assert_allclose(np.concatenate(chunks), expected["plain_short"], atol=1e-4)
 

@@ -85,7 +85,7 @@ class _Timer:
     async def figures(self) -> dict[str, Any]:
         room = self.model.info.context
         for shorter in self.model._decoder.chunks[:-1]:  # some drivers compile a program when it first runs
-            await self.seconds(shorter + 1, 2, cached=False)
+            await self.seconds(shorter + 2, 2, cached=False)
         token_seconds = await self.seconds(1, 2, cached=False) / 2
         tokens = int(np.clip(PATIENCE / token_seconds, 4, min(128, room // 2)))
         prompt = min(512 if token_seconds < 0.1 else 16, room // 2 - 1)
