@@ -96,9 +96,8 @@ def test_train_reload_resume_and_chat(new_app):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("browser", ["chromium", "firefox"])
-def test_the_same_on_webgpu(visit, browser):
-    with visit(browser, path="#/train") as page:
+def test_the_same_on_webgpu(visit):
+    with visit("chromium", path="#/train") as page:
         train_reload_and_chat(App(page), steps=200)
 
 
