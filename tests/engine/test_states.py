@@ -9,6 +9,7 @@ import torch
 
 import jird
 from checkpoints import save_tiny
+from jird.tasks.sizing import _amount
 
 TEMPLATES = Path(__file__).parents[3] / "shared/models/templates"
 # Like Qwen's, it opens a reply with a thought, and leaves that out once the turn is past.
@@ -143,3 +144,7 @@ async def test_a_window_bounds_the_cache(tmp_path):
     save_tiny(tmp_path, "gemma3_text", layer_types=["sliding_attention"] * 3)
     short, long = [await jird.estimate(tmp_path, context=context, device="cpu") for context in (100, 1000)]
     assert short.memory_bytes == long.memory_bytes
+
+
+def test_nearly_a_gigabyte_is_written_without_an_exponent():
+    assert [_amount(nbytes) for nbytes in (999_400_000, 999_600_000)] == ["999 MB", "1.00 GB"]
