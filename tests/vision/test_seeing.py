@@ -182,6 +182,22 @@ async def test_a_model_that_cannot_see_says_so(tmp_path):
         await model.chat(ONE)
 
 
+async def test_a_gemma_whose_images_attend_both_ways_takes_only_text(gemma, tmp_path):
+    file = shutil.copytree(gemma.folder, tmp_path / "copy") / "config.json"
+    config = json.loads(file.read_text())
+    config["text_config"]["use_bidirectional_attention"] = "vision"
+    file.write_text(json.dumps(config))
+    model = await jird.load(file.parent, device="cpu")
+    assert not model.info.vision
+    with pytest.raises(jird.UnsupportedError, match="only text"):
+        await model.chat(ONE)
+
+
+async def test_an_image_in_the_form_of_transformers_is_shown_the_right_one(qwen):
+    with pytest.raises(jird.UnsupportedError, match=r"type 'image'.*images such as.*image_url"):
+        await (await jird.load(qwen.folder, device="cpu")).chat([asking({"type": "image", "image": PHOTO})])
+
+
 def test_the_command(qwen, tmp_path):
     (file := tmp_path / "my photo.jpg").write_bytes(PHOTO)
     command = [

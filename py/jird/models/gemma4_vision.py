@@ -21,7 +21,6 @@ class Processor:
 
     def __init__(self, config: Config, processor: Config) -> None:
         vision, text = config.section("vision_config"), config.section("text_config")
-        text.choice("use_bidirectional_attention", None, False)
         self.patch, self.merge = vision.count("patch_size", 16), vision.count("pooling_kernel_size", 3)
         self.side, self.learnt = self.patch * self.merge, vision.count("position_embedding_size", 10240)
         self.tokens = int(processor.choice("max_soft_tokens", 280, 70, 140, 560, 1120))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
-from jird.errors import ContextError, RequestError
+from jird.errors import ContextError, RequestError, UnsupportedError
 from jird.host.files import to_bytes
 from jird.host.http import Interrupted
 from jird.text.messages import IMAGE
@@ -63,8 +63,12 @@ def take_images(messages: Any) -> tuple[Any, list[ImagePart]]:
     images: list[ImagePart] = []
 
     def take(name: str, part: object) -> object:
-        if not (isinstance(part, Mapping) and part.get("type") == "image_url"):
+        if not isinstance(part, Mapping) or not isinstance(kind := part.get("type"), str) or kind == "text":
             return part
+        if kind != "image_url":
+            raise UnsupportedError(
+                f"{name} is a part of type {kind!r:.40}. This model takes text, and images such as {EXAMPLE}."
+            )
         if len(images) == MOST_IMAGES:
             raise ContextError(f"The messages hold more than {MOST_IMAGES} images. Leave some out.")
         images.append(ImagePart.of(name, part.get("image_url")))

@@ -16,7 +16,7 @@ from jird.tasks.decoder import Decoder
 from jird.tasks.images import ImagePart, take_images
 from jird.tasks.prompt import Insert, Prompt
 from jird.tasks.resident import Resident
-from jird.tasks.tower import Eye, Processor, has_tower, tower_blueprint, vision_family
+from jird.tasks.tower import Eye, Processor, can_see, tower_blueprint, vision_family
 from jird.text import Tokenizer
 from jird.together import together
 from jird.weights import Config, Stored, read_json
@@ -40,8 +40,8 @@ class Sight:
 
     @classmethod
     async def of(cls, folder: Folder, model: Blueprint, load: LoadPart) -> "Sight | None":
-        """None for a model that has no tower."""
-        if not has_tower(model.config, model.tensors):
+        """None for a model that takes no images."""
+        if not can_see(model.config, model.tensors):
             return None
         whole, own = await together(
             *(read_json(folder, f"{name}_config.json") for name in ("processor", "preprocessor"))

@@ -74,9 +74,13 @@ class Eye(Resident):
         return rows.reshape(tokens, -1)
 
 
-def has_tower(config: Config, tensors: Mapping[str, Stored]) -> bool:
-    """A converter may drop the tower's weights, and leave its settings."""
-    return config.get("model_type") in FAMILIES and any(name.startswith(PREFIXES) for name in tensors)
+def can_see(config: Config, tensors: Mapping[str, Stored]) -> bool:
+    """A converter may drop the tower and leave its settings. A decoder's attention never looks ahead."""
+    return (
+        config.get("model_type") in FAMILIES
+        and any(name.startswith(PREFIXES) for name in tensors)
+        and not config.section("text_config").get("use_bidirectional_attention")
+    )
 
 
 def vision_family(config: Config) -> ModuleType:
