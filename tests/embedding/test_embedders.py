@@ -176,7 +176,8 @@ async def test_beside_a_chat_model(bert, tiny):
     [
         (None, {}, "list of strings, not NoneType"),
         (["a", 5], {}, r"texts\[1\] must be a string"),
-        (["\ud83d"], {}, "lone surrogate"),
+        (["a", "\ud83d"], {}, r"texts\[1\].*lone surrogate"),
+        (np.array("a"), {}, "list of strings, not ndarray"),
         (["a"], {"prompt_name": "quarry"}, "prompts are query, document"),
         (["a"], {"prompt_name": "query", "prompt": "x"}, "along with"),
         (["a"], {"dimensions": 67}, "from 1 to 66"),

@@ -124,8 +124,12 @@ class Embedder(Resident):
             )
         sentences = self.recipe.sentences
         prefix = sentences.prompt(prompt_name, prompt)
-        ids = [sentences.encode(language, prefix, text, self.step.context) for text in read_texts(texts)]
-        for index, each in enumerate(ids):
+        ids: list[list[int]] = []
+        for index, text in enumerate(read_texts(texts)):
+            try:
+                ids.append(each := sentences.encode(language, prefix, text, self.step.context))
+            except RequestError as error:
+                raise RequestError(f"texts[{index}] cannot be embedded: {error}") from error
             if not each or max(each) >= self.encoder.body.vocabulary:
                 cause = "has a token that the model lacks" if each else "is empty"
                 raise RequestError(f"texts[{index}] {cause}, so it has no embedding. Leave it out.")

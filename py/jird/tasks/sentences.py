@@ -83,7 +83,7 @@ class Sentences:
 def read_texts(texts: object) -> list[str]:
     if isinstance(texts, str):
         return [texts]
-    if not isinstance(texts, Iterable) or isinstance(texts, Mapping | bytes):
+    if not isinstance(texts, Iterable) or isinstance(texts, Mapping | bytes) or not getattr(texts, "ndim", 1):
         raise RequestError(f"texts must be a list of strings, not {type(texts).__name__}.")
     texts = list(texts)
     for index, text in enumerate(texts):
