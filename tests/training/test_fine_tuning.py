@@ -153,11 +153,10 @@ async def test_an_adapter_for_another_model_leaves_this_one_as_it_was(base, scri
         assert model.adapters == []
         assert_close(await model.logits(IDS), torch_logits(opened(base)))
     file = tmp_path / "adapter_config.json"
-    file.write_text(
-        json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": "http://127.0.0.1:1/"})
-    )
-    with pytest.raises(jird.SourceError, match="is an adapter for http"):
-        await jird.load(tmp_path, device="cpu")
+    for name in ("http://127.0.0.1:1/", str(tmp_path / "moved")):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": name}))
+        with pytest.raises(jird.SourceError, match="is an adapter for"):
+            await jird.load(tmp_path, device="cpu")
 
 
 @pytest.mark.full

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import shutil
 import zipfile
 from contextlib import closing
 
@@ -55,6 +56,19 @@ async def test_a_new_model_learns_to_chat(tmp_path):
     run = await trained(CHATS, tmp_path, **options)
     assert run.history[-1].sample == "Zorb." and run.history[-1].validation_loss is None
     with closing(await jird.load(tmp_path, device="cpu")) as model:
+        assert (await model.chat(chat("Where?"))).text == "Quill."
+
+
+async def test_a_model_of_plain_text_is_taught_to_chat(tmp_path):
+    await trained(TEXTS, text := tmp_path / "text", **TINY | {"context": 40, "steps": 1})
+    options = {"base": text, "device": "cpu", "steps": 80, "lr": 0.02, "log_every": 80}
+    with pytest.raises(jird.RequestError, match="Leave out lora"):
+        await train.start(CHATS, out=tmp_path / "chat", lora=2, **options)
+    (await train.start(CHATS, out=tmp_path / "chat", **options)).close()
+    with closing(await train.resume(tmp_path / "chat")) as run:
+        await run.train()
+    assert run.history[-1].sample == "Zorb."
+    with closing(await jird.load(run.info.source, device="cpu")) as model:
         assert (await model.chat(chat("Where?"))).text == "Quill."
 
 
@@ -197,6 +211,22 @@ async def test_nothing_of_a_users_is_overwritten_or_deleted(base, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"] and (base / "config.json").exists()
 
 
+async def test_a_model_in_the_folder_of_a_run_that_saved_none_is_the_users(base, tmp_path):
+    (await train.start(TEXTS, out=tmp_path, **TINY)).close()
+    shutil.copytree(base, tmp_path, dirs_exist_ok=True)
+    with pytest.raises(jird.RequestError, match="already holds"):
+        await train.start(TEXTS, out=tmp_path, **TINY)
+    await train.remove(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in base.iterdir()}
+
+
+async def test_a_saved_model_is_not_started_over_when_its_checkpoint_is_gone(tmp_path):
+    await trained(TEXTS, tmp_path, **TINY, steps=1)
+    shutil.rmtree(tmp_path / "jird-checkpoint-1")
+    with pytest.raises(jird.RequestError, match="was deleted"):
+        await train.resume(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -207,6 +237,7 @@ async def test_nothing_of_a_users_is_overwritten_or_deleted(base, tmp_path):
         ({"width": 30, "heads": 2}, "twice the heads"),
         ({"lora": 4}, "lora is for fine-tuning"),
         ({"base": "a/b"}, "for a model made from scratch"),
+        ({"base": ""}, "empty name"),
         ({"vocab": 100}, "too small"),
         ({"width": 4096, "heads": 32}, "needs .* GB, and 1.00 GB can be had"),
     ],

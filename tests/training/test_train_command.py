@@ -1,12 +1,19 @@
 """`jird train`, run as a user runs it."""
 
+import asyncio
 import json
 import signal
 import subprocess
 import sys
+from argparse import ArgumentParser
 from subprocess import PIPE
 
-from lessons import CHATS, TEXTS
+import pytest
+from lessons import CHATS, TEXTS, assert_close, logits
+
+from jird import RequestError, host
+from jird.cli import train
+from jird.host.files import LocalFolder
 
 JIRD = [sys.executable, "-m", "jird"]
 SIZES = [
@@ -65,3 +72,19 @@ def test_a_lora_is_trained_merged_and_chatted_with(base, tmp_path):
         assert jird("chat", tmp_path / model, "-p", "Who?", "--device", "cpu").stdout == "Zorb.\n"
     failed = jird("train", tmp_path / "none.txt", "--out", tmp_path / "none")
     assert failed.returncode == 1 and failed.stderr.startswith("jird: ") and "none.txt" in failed.stderr
+
+
+def test_a_merge_is_checked_first_and_goes_into_the_revision_that_was_trained(base, tmp_path, monkeypatch):
+    folders = {"v2": base, "main": tmp_path / "nothing"}
+    monkeypatch.setattr(host, "open_hub", lambda repository, *_: LocalFolder(folders[repository.revision]))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "chats.json").write_text(json.dumps(CHATS))
+    train.add_arguments(parser := ArgumentParser())
+    command = ["chats.json", "--from=a/b", "--revision=v2", "--lora=2", "--steps=1", "--device=cpu"]
+    for folder, message in [(base, "already holds"), ("./lora", "another folder")]:
+        with pytest.raises(RequestError, match=message):
+            train.run(parser.parse_args([*command, "--out=lora", f"--merge={folder}"]))
+        assert not (tmp_path / "lora").exists()
+    train.run(parser.parse_args([*command, "--out=lora", "--merge=merged"]))
+    assert_close(asyncio.run(logits("lora")), asyncio.run(logits("merged")))

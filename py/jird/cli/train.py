@@ -1,10 +1,12 @@
 """Train a model from scratch, or fine-tune one. The same command again resumes a run that was stopped."""
 
 import asyncio
+import math
 import signal
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -13,6 +15,7 @@ from jird import train
 from jird.cli.loading import show_progress
 from jird.cli.terminal import say, show_status
 from jird.errors import RequestError
+from jird.train.keeping import Kept
 from jird.train.settings import CHOICES, RANGES, Settings
 
 FLAGS: dict[str, dict[str, str | None]] = {
@@ -77,17 +80,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if arguments.merge and not arguments.lora:
         raise RequestError("--merge is for an adapter. Give --lora too, or leave it out.")
+    if arguments.merge and Path(arguments.merge).resolve() == Path(arguments.out).resolve():
+        raise RequestError("--out is for the adapter. Give --merge another folder.")
     asyncio.run(_train(arguments, {field.name: getattr(arguments, field.name) for field in fields(Settings)}))
 
 
 async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
+    if arguments.merge:
+        await Kept(arguments.merge).require_free()
     try:
         run = await train.start(
             arguments.files, out=arguments.out, on_progress=show_progress, on_estimate=_announce, **options
         )
     finally:
         show_status("")
-    if run.info.step:
+    if run.info.step == run.info.steps:
+        say(f"The run in {arguments.out} has taken all its steps. To train anew, choose another --out.")
+    elif run.info.step:
         say(f"Going on from step {run.info.step:,}.")
 
     def pause(*_: object) -> None:
@@ -107,7 +116,7 @@ async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
         raise KeyboardInterrupt
     say(f"Saved in {arguments.out}. Try: jird chat {arguments.out}")
     if arguments.merge:
-        await train.merge(arguments.out, out=arguments.merge, base=arguments.base)
+        await train.merge(arguments.out, out=arguments.merge, base=info.model)  # with its revision
         say(f"Merged into {arguments.merge}.")
 
 
@@ -117,7 +126,7 @@ def _announce(estimate: train.RunEstimate) -> None:
     say(
         f"Training {estimate.parameters:,} parameters for {options.steps:,} steps of "
         f"{options.batch * options.accumulate} by {options.context} tokens, "
-        f"in about {estimate.memory_bytes / 1e6:,.0f} MB."
+        f"in about {math.ceil(estimate.memory_bytes / 1e6):,} MB."
     )
 
 

@@ -91,8 +91,8 @@ class Kept:
         await _write(self.start, RECORD, record)
 
     async def require_free(self) -> None:
-        ours = await self.record() and not await self.saved()
-        if await self.manifest() or (not ours and await self.model_files()):
+        unfinished = await _read(self.start, SAVED, Saved) == Saved(None)
+        if await self.manifest() or (not unfinished and await self.model_files()):
             raise RequestError(
                 f"{self.shelf.label} already holds a model, or a run with other data or options. "
                 "Choose another name for this one, or delete that."
@@ -167,7 +167,8 @@ class Kept:
         """The record goes last of what takes room, so that a run which is half deleted is still listed."""
         for step in await self._steps():
             await self._checkpoint(step).delete()
-        await self.shelf.delete(await self.model_files())
+        ours = SAVED in await self.start.names()  # before a run's first save, a model there is the user's
+        await self.shelf.delete(await self.model_files() if ours else [])
         await self.start.delete()
 
     async def _steps(self) -> list[int]:

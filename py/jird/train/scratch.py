@@ -51,18 +51,21 @@ def config(arch: str, layers: int, width: int, heads: int, context: int, vocabul
 
 def text_files(tokenizer: str, chats: bool) -> dict[str, bytes]:
     """From the text of a tokenizer.json that starts with SPECIAL."""
-    stops = [SPECIAL.index(END), SPECIAL.index(END_OF_TURN)]
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END, "pad_token": END}
+    files = {"tokenizer.json": tokenizer, "tokenizer_config.json": json.dumps(settings, indent=2)}
+    return {name: text.encode() for name, text in files.items()} | reply_files(chats)
+
+
+def reply_files(chats: bool) -> dict[str, bytes]:
+    """How a model is asked and how it replies, which depends on whether it has seen chats."""
+    stops = [SPECIAL.index(END), SPECIAL.index(END_OF_TURN)]
     generation = {"eos_token_id": stops, "pad_token_id": stops[0], "slide": True}
     if not chats:  # a greedy text goes round in circles
         generation |= {"do_sample": True, "temperature": TEMPERATURE}
-    files = {
-        "tokenizer.json": tokenizer,
-        "tokenizer_config.json": json.dumps(settings, indent=2),
-        "generation_config.json": json.dumps(generation, indent=2),
-        "chat_template.jinja": CHAT if chats else GO_ON,
+    return {
+        "generation_config.json": json.dumps(generation, indent=2).encode(),
+        "chat_template.jinja": (CHAT if chats else GO_ON).encode(),
     }
-    return {name: text.encode() for name, text in files.items()}
 
 
 def tensors(values: dict[str, Any]) -> dict[str, Stored]:

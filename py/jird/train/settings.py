@@ -99,6 +99,8 @@ class Settings:
     def of(cls, options: Mapping[str, Any]) -> Self:
         """With the defaults that need no data."""
         given = checked(options)
+        if given.get("base") == "":
+            raise RequestError("The model to start from has an empty name. Name one, or leave it out.")
         if wrong := [name for name in (FROM_SCRATCH if "base" in given else FINE_TUNING) if name in given]:
             raise RequestError(
                 f"{wrong[0]} is for a model made from scratch, and this run fine-tunes one. Leave it out."

@@ -16,6 +16,7 @@ from jird.host.files import MemoryFolder
 from jird.tasks.language import Language
 from jird.tasks.results import Progress
 from jird.tasks.settling import open_backend
+from jird.text import ChatTemplate
 from jird.text.learn import learn_tokenizer
 from jird.train import scratch
 from jird.train.base import Base
@@ -65,10 +66,10 @@ async def start(
     files = {} if settings.base else _new_model(settings, corpus)
     base = await _open_base(settings, files, token)
     try:
-        language = await Language.read(base.checkpoint, base.folder)
+        language, taught = await _language(base, settings, bool(corpus.chats))
         if settings.base and not settings.lora:
             base.require_floats()
-            files = await base.text_files()
+            files = await base.text_files() | taught
         settings, examples, held = _examples(corpus, language, base, settings)
         sets = {"training": examples, "validation": held}
         arrays = {
@@ -100,14 +101,18 @@ async def resume(
     record = await kept.require_record()
     if not record.settings:
         raise RequestError(f"{name} is a merged model, and has no run to resume.")
-    settings = Settings(**(await kept.manifest() or record).settings).changed(changes)
+    last, saved = await kept.manifest(), await kept.saved()
+    if saved and saved.step and not last:  # starting over would replace the model with a worse one
+        raise RequestError(f"The checkpoint of {name} was deleted. Fine-tune its model in a new run.")
+    settings = Settings(**(last or record).settings).changed(changes)
     report(Progress("files"))
     if settings.base:
         base = await Base.open(open_source(settings.base, settings.revision, token))
     else:
         base = await Base.open(Source(kept.start.source, kept.start, None), fresh=True)
     try:
-        sampler = Sampler(await Language.read(base.checkpoint, base.folder), settings, record.chats)
+        language, _ = await _language(base, settings, record.chats)
+        sampler = Sampler(language, settings, record.chats)
         arrays = safetensors.decode(DATA, await kept.file(kept.start, DATA))
         examples, held = (
             Examples(arrays[f"{n}.tokens"], arrays[f"{n}.spans"]) for n in ("training", "validation")
@@ -131,6 +136,19 @@ async def _open_base(settings: Settings, files: dict[str, bytes], token: str | N
     if settings.base:
         return await Base.open(open_source(settings.base, settings.revision, token))
     return await Base.open(Source("", MemoryFolder("the new model", files), None), fresh=True)
+
+
+async def _language(base: Base, settings: Settings, chats: bool) -> tuple[Language, dict[str, bytes]]:
+    """With the files that change if a model which was trained here on text alone now learns to chat."""
+    language = await Language.read(base.checkpoint, base.folder)
+    if not (chats and language.template and language.template.source() == scratch.GO_ON):
+        return language, {}
+    if settings.lora:
+        raise RequestError(
+            f"{base.name} has seen only plain text, and an adapter cannot give it a chat template. "
+            "Leave out lora, to fine-tune the model itself."
+        )
+    return replace(language, template=ChatTemplate.from_config({}, scratch.CHAT)), scratch.reply_files(chats)
 
 
 def _new_model(settings: Settings, corpus: Corpus) -> dict[str, bytes]:

@@ -1,15 +1,17 @@
 """From a source to its checkpoint, also where the source is an adapter or another program's archive."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 from jird import host
 from jird.errors import RequestError, SourceError
+from jird.host.hub import HUB
 from jird.weights import genai
 from jird.weights.adapter import SETTINGS, Adapter
 from jird.weights.cache import CachedFolder
 from jird.weights.checkpoint import Checkpoint, no_config, read_json
-from jird.weights.sources import HUB_ID, Source, open_source
+from jird.weights.sources import HUB_ID, HUB_PAGE, Source, open_source
 
 
 async def open_checkpoint(source: Source, refresh: bool) -> tuple[CachedFolder, Checkpoint]:
@@ -20,7 +22,7 @@ async def open_checkpoint(source: Source, refresh: bool) -> tuple[CachedFolder, 
     if await folder.origin.read(SETTINGS) is None:
         raise no_config(folder)
     adapter = await Adapter.read(folder.origin)
-    base = open_source(_base(source, adapter), token=source.token, refresh=refresh)
+    base = _base(source, adapter, refresh)
     folder = await CachedFolder.open(base, refresh)
     checkpoint = await _converted(folder, await Checkpoint.open(folder, base.file))
     return folder, replace(checkpoint, adapters={"default": adapter}, active="default")
@@ -36,12 +38,14 @@ async def read_adapter(source: object, token: str | None) -> Adapter:
         origin.rest()
 
 
-def _base(source: Source, adapter: Adapter) -> str:
+def _base(source: Source, adapter: Adapter, refresh: bool) -> Source:
     """A file from elsewhere does not get to choose an address, or a path on this computer."""
     if base := adapter.base:
         own = not source.origin.cacheable  # it was trained in this browser
-        if own or HUB_ID.fullmatch(base) or (source.origin.on_disk and "://" not in base):
-            return base
+        on_hub = HUB_ID.fullmatch(base) or (base.startswith(HUB) and HUB_PAGE.fullmatch(base[len(HUB) :]))
+        if own or on_hub or (source.origin.on_disk and "://" not in base):
+            with suppress(SourceError):  # such as a folder that has moved
+                return open_source(base, token=source.token, refresh=refresh)
     raise SourceError(
         f"{source.origin.label} is an adapter for {base or 'a model that it does not name':.200}. "
         "Load that model, and give this one as its `adapter`."
