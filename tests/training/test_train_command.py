@@ -40,7 +40,8 @@ def jird(*arguments):
     return subprocess.run([*JIRD, *arguments], capture_output=True, text=True, timeout=300)
 
 
-def test_ctrl_c_pauses_and_the_same_command_goes_on(tmp_path):
+def test_ctrl_c_pauses_and_the_same_command_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # which the samples are not
     (book := tmp_path / "book.txt").write_text(" ".join(each["text"] for each in TEXTS), encoding="utf-8")
     command = ["train", book, "--arch", "nanogpt-v2", "--steps", "200", "--seed", "3", *SIZES, "--out"]
     with subprocess.Popen([*JIRD, *command, tmp_path / "a"], stdout=PIPE, stderr=PIPE, text=True) as process:

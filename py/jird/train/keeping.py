@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 from jird import host
@@ -112,7 +112,7 @@ class Kept:
         parts = {f"state-{index}.safetensors": names for index, names in enumerate(in_parts(sizes))}
         for file, names in parts.items():
             await folder.put(file, safetensors.encode({name: await read(name) for name in names}))
-        whole = Manifest(**vars(manifest) | {"parts": list(parts), "nbytes": sum(sizes.values())})
+        whole = replace(manifest, parts=list(parts), nbytes=sum(sizes.values()))
         await _write(folder, MANIFEST, whole)
         for step in await self._steps():
             if step < manifest.step:  # a later one may be that of another tab

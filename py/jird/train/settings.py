@@ -114,7 +114,7 @@ class Settings:
             tuning = {"lr": 5e-4 if rank else 5e-5, "lora_alpha": 2 * rank, "weight_decay": 0.0}
             return cls(**tuning | given)
         size = given.get("size", "small")
-        preset = SIZES[size] | {"arch": "llama", "size": size, "tokenizer": "bpe", "steps": 1000}
+        preset: dict[str, Any] = dict(SIZES[size], arch="llama", size=size, tokenizer="bpe", steps=1000)
         width = given.get("width", preset["width"])
         preset["heads"] = math.gcd(preset["heads"], width // 2)
         settings = cls(**preset | given)

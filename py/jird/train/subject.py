@@ -33,7 +33,8 @@ class Subject:
     """Its `settings` are the first that fit the device. It allocates nothing until `install`."""
 
     def __init__(self, base: Base, settings: Settings, backend: Backend) -> None:
-        self.base, self.adapter = base, None
+        self.base = base
+        self.adapter: Adapter | None = None
         if base.checkpoint.active:
             raise RequestError(f"{settings.base} has an adapter. Merge it in first, or start from its base.")
         if not settings.lora:

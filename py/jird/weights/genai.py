@@ -89,7 +89,7 @@ async def _convert(folder: Origin) -> dict[str, bytes]:
     if width % (2 * heads):
         raise config.wrong("hidden_size", "a multiple of twice num_attention_heads")
 
-    weights = {}
+    weights: dict[str, Array] = {}
     for name, array in arrays.items():
         if not FACTOR.fullmatch(name):
             modules = _modules(name, array, width, heads) if IN_BLOCK.fullmatch(name) else {name: array}
@@ -127,9 +127,9 @@ def _adapters(config: Config, arrays: Mapping[str, Array], width: int, heads: in
         matrices.setdefault(found["adapter"], set()).add(found["matrix"])
     described = config.section("loraConfig")
     names = [name for name in matrices if described.get(name)]
-    files = {}
+    files: dict[str, bytes] = {}
     for index, name in enumerate(names):
-        factors = {}
+        factors: dict[str, tuple[Array, Array]] = {}
         for matrix in sorted(matrices[name]):
             a, b = (arrays.get(f"{matrix}_{name}_lora{letter}") for letter in "AB")
             if a is None or b is None:
