@@ -237,3 +237,13 @@ async def test_real_gpt2(device):
     assert found < 2e-5
     greedy = reference.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)
     assert (await model.complete(text, max_tokens=12)).token_ids == greedy[0, len(ids) :].tolist()
+
+
+@pytest.mark.parametrize("family", ["lfm2", "gemma3_text", "gpt2"])
+async def test_a_stored_head_is_used_where_a_family_is_tied_by_default(tmp_path, family):
+    reference = save_tiny(tmp_path, family, tie_word_embeddings=False)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["tie_word_embeddings"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = await jird.load(tmp_path, device="cpu")
+    assert error(await model.logits(IDS), logits_of(reference)) < 2e-5

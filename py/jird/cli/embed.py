@@ -15,7 +15,10 @@ AT_ONCE = 256  # texts, so that the first vectors of a long file come early
 
 def add_arguments(parser: ArgumentParser) -> None:
     loading.add_arguments(parser)
-    parser.add_argument("texts", nargs="*", metavar="TEXT", help="by default, each line of standard input")
+    texts = parser.add_argument(
+        "texts", nargs="+", metavar="TEXT", help="or else each line of standard input"
+    )
+    texts.required = False  # Python 3.11 ends a nargs="*" at the first option
     prompts = parser.add_mutually_exclusive_group()
     prompts.add_argument("--prompt-name", metavar="NAME", help="one of the model's prompts, such as query")
     prompts.add_argument("--prompt", metavar="TEXT", help="what goes before each text")

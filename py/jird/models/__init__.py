@@ -1,6 +1,6 @@
 """One file for each family, found by the `model_type` in config.json."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 from jird.models.base import LanguageModel
 from jird.models.gemma3 import Gemma3
@@ -16,7 +16,13 @@ from jird.weights import Config, Weights
 
 __all__ = ["FAMILIES", "Family", "LanguageModel", "find_family", "unknown_settings"]
 
-Family = Callable[[Config, Weights], LanguageModel]
+
+class Family(Protocol):
+    tied: bool
+
+    def __call__(self, config: Config, weights: Weights) -> LanguageModel: ...
+
+
 FAMILIES: dict[str, Family] = {
     "llama": Llama,
     "qwen2": Qwen2,

@@ -22,6 +22,7 @@ class LanguageModel:
     norm: Callable[[Tensor], Tensor]
     lm_head: Callable[[Tensor], Tensor]
 
+    tied = False  # whether the embedding is the head too, if the config does not say
     takes_rows = False  # whether a prompt may give the embeddings of some tokens, such as those of an image
     # Some files also hold a tied head's copy, frequencies that the config already gives, or other models.
     spare: tuple[str, ...] = ("lm_head.weight", "rotary_emb.inv_freq")
@@ -43,12 +44,15 @@ class LanguageModel:
         """The last layer's output to logits."""
         return self.lm_head(self.norm(x))
 
-    def take_ends(self, config: Config, weights: Weights, tied: bool = False) -> Weights:
-        """Takes the embedding and the head, which are `tied` by default. Returns where the layers are."""
+    def take_ends(self, config: Config, weights: Weights) -> Weights:
+        """Takes the embedding and the head. Returns where the layers are."""
         config.unwrap()
         self.vocabulary, self.width = config.count("vocab_size"), config.count("hidden_size")
         self.longest_context = config.count("max_position_embeddings", 2048)
-        model, tied = weights.locate("embed_tokens.weight", *ROOTS), config.flag("tie_word_embeddings", tied)
+        model, tied = (
+            weights.locate("embed_tokens.weight", *ROOTS),
+            config.flag("tie_word_embeddings", self.tied),
+        )
         head = weights.locate("weight", "lm_head", "language_model.lm_head")
         if "weight" not in head:  # a wrapper may have been saved with its own default around a tied model
             tied = tied or config.section("text_config").flag("tie_word_embeddings")

@@ -32,8 +32,9 @@ class Gemma(LanguageModel):
     """The ends of the model, which Gemma 4 shares."""
 
     cap: float | None
+    tied = True
 
-    def take_ends(self, config: Config, weights: Weights, tied: bool = True) -> Weights:
+    def take_ends(self, config: Config, weights: Weights) -> Weights:
         config.unwrap()
         config.assume(vocab_size=262208, max_position_embeddings=131072)
         config.assume(num_attention_heads=8, num_key_value_heads=4, head_dim=256)
@@ -41,7 +42,7 @@ class Gemma(LanguageModel):
         self.cap = (
             config.number("final_logit_softcapping") if "final_logit_softcapping" in config.values else None
         )
-        return super().take_ends(config, weights, tied)
+        return super().take_ends(config, weights)
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.embed_tokens(ids) * math.sqrt(self.width)

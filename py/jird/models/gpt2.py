@@ -31,6 +31,7 @@ class Block:
 
 
 class Gpt2(LanguageModel):
+    tied = True
     spare = (*LanguageModel.spare, ".attn.bias", ".attn.masked_bias")  # the causal mask
 
     def __init__(self, config: Config, weights: Weights) -> None:
@@ -48,7 +49,7 @@ class Gpt2(LanguageModel):
             raise config.wrong(
                 "n_head", f"a divisor of n_embd that leaves even heads of at most {LARGEST_HEAD}"
             )
-        heads, tied = Heads(self.width, count, count, size), config.flag("tie_word_embeddings", True)
+        heads, tied = Heads(self.width, count, count, size), config.flag("tie_word_embeddings", self.tied)
         model = weights.locate("wte.weight", "transformer", "", "model")
         transposed = model.prefix != "model."  # MLX turns the matrices as it renames them
 

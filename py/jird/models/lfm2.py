@@ -21,10 +21,12 @@ NAMES = {
 
 
 class Lfm2(LanguageModel):
+    tied = True
+
     def __init__(self, config: Config, weights: Weights) -> None:
         if "tie_embedding" in config.values:
             config.values["tie_word_embeddings"] = config.flag("tie_embedding")
-        model = self.take_ends(config, weights, tied=True).renamed(**NAMES)
+        model = self.take_ends(config, weights).renamed(**NAMES)
         attending = config.get("full_attn_idxs", list(depth(config)))
         if not isinstance(attending, list):
             raise config.wrong("full_attn_idxs", "a list of layers")

@@ -11,8 +11,10 @@ EPS = 1e-8
 class NanoGptV1(LanguageModel):
     qk_norm: Norm | None = None
 
+    tied = True
+
     def __init__(self, config: Config, weights: Weights) -> None:
-        model = self.take_ends(config, weights, tied=True)
+        model = self.take_ends(config, weights)
         heads, inner = Heads.from_config(config), config.count("intermediate_size")
         self.layers = [Block(self, model / "layers" / i, heads, inner) for i in depth(config)]
         self.norm = self.rms(model / "norm", self.width)

@@ -41,7 +41,7 @@ async def language_model(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
     family = find_family(config)
     tensors = await checkpoint.tensors()
-    if config.get("tie_word_embeddings") is True and await checkpoint.has_own_head(tensors):
+    if config.get("tie_word_embeddings", family.tied) is True and await checkpoint.has_own_head(tensors):
         config.values["tie_word_embeddings"] = False  # as transformers decides
     return Blueprint(config, tensors, family, trace_step, _start)
 

@@ -1,6 +1,5 @@
 """What a checkpoint's sentence-transformers files say: how the rows of a text's tokens become one vector."""
 
-import json
 import re
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.graph import Array
 from jird.host import Folder
+from jird.host.files import parse_json
 from jird.tasks.sentences import Sentences
 from jird.together import together
 from jird.weights import Config, Stored, read_json
@@ -101,8 +101,8 @@ class Recipe:
 
 async def read_modules(folder: Folder) -> list[Module]:
     try:
-        listed = json.loads(await folder.read(MODULES) or b"[]")
-    except (ValueError, RecursionError) as error:
+        listed = parse_json(await folder.read(MODULES) or b"[]")
+    except ValueError as error:
         raise CheckpointError(f"{MODULES} in {folder.label} is not valid JSON: {error}") from error
     if not isinstance(listed, list) or len(listed) > MOST_MODULES:
         raise CheckpointError(

@@ -77,7 +77,10 @@ class Checkpoint:
 
     async def has_own_head(self, tensors: dict[str, Stored]) -> bool:
         """Whether lm_head differs from the embedding. Training moves every row, so the first tell."""
-        head, table = tensors.get("lm_head.weight"), tensors.get("model.embed_tokens.weight")
+        head, table = (
+            next((stored for name, stored in tensors.items() if name.endswith(ends)), None)
+            for ends in ("lm_head.weight", ("embed_tokens.weight", "wte.weight"))
+        )
         if not (head and table):
             return False
         starts = (self.folder.read_range(t.file, t.start, min(t.start + 4096, t.stop)) for t in (head, table))

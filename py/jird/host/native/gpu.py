@@ -76,6 +76,8 @@ def _reported(gpu: Gpu | None = None) -> Iterator[None]:
 
 
 class NativeGpu(Gpu):
+    destroyed = False
+
     def __init__(self, device: Any, adapter: Adapter) -> None:
         super().__init__(adapter)
         self.device = device
@@ -125,6 +127,7 @@ class NativeGpu(Gpu):
         """wgpu raises from the call that failed, so nothing is left to find."""
 
     def close(self) -> None:
+        self.destroyed = True
         self.device.destroy()
 
     def _create_buffer(self, size: int, usage: int) -> Any:
@@ -145,6 +148,8 @@ class NativeGpu(Gpu):
         return mapped
 
     def _unmap(self, staging: Any, size: int) -> bytes:
+        if self.destroyed:  # since the buffer was mapped; wgpu would abort the process
+            raise DeviceError("the device was closed")
         data = bytes(staging.read_mapped(0, size, copy=False))
         staging.unmap()
         return data
