@@ -145,6 +145,12 @@ async def test_an_adapter_that_is_no_plain_lora_is_refused(base, tmp_path, setti
         await jird.load(base, device="cpu", adapter=tmp_path)
 
 
+async def test_an_adapter_finds_a_base_whose_path_looks_like_a_query(base, tmp_path):
+    odd = shutil.copytree(base, tmp_path / "best?")
+    await trained(CHATS, tmp_path / "lora", base=odd, lora=1, steps=1, sample_tokens=0, device="cpu")
+    assert_close(await logits(tmp_path / "lora"), await logits(base, adapter=tmp_path / "lora"))
+
+
 async def test_an_adapter_for_another_model_leaves_this_one_as_it_was(base, scripted, tmp_path):
     save_lora(scripted, tmp_path)
     with closing(await jird.load(base, device="cpu")) as model:

@@ -220,6 +220,15 @@ async def test_a_model_in_the_folder_of_a_run_that_saved_none_is_the_users(base,
     assert {path.name for path in tmp_path.iterdir()} == {path.name for path in base.iterdir()}
 
 
+@pytest.mark.parametrize("out", [".", "~draft"])
+async def test_a_run_inside_its_data_is_not_read_as_data(tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "book.txt").write_text(TEXTS[0]["text"], encoding="utf-8")
+    await trained(".", out, **TINY, steps=1)
+    with closing(await train.start(".", out=out, **TINY, steps=1)) as run:
+        assert run.info.step == 1
+
+
 async def test_a_saved_model_is_not_started_over_when_its_checkpoint_is_gone(tmp_path):
     await trained(TEXTS, tmp_path, **TINY, steps=1)
     shutil.rmtree(tmp_path / "jird-checkpoint-1")

@@ -60,7 +60,8 @@ class FolderShelf(LocalFolder, Shelf):
     REMEDY = "Check that there is room, and that you may write there."
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path.expanduser().absolute(), str(path))
+        expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's own raises for a name such as ~draft)
+        super().__init__(Path(expanded).absolute(), str(path))
         self.source = str(self.path)
 
     def __truediv__(self, name: str) -> Shelf:

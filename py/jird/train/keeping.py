@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from jird import host
@@ -176,6 +177,13 @@ class Kept:
 
     def _checkpoint(self, step: int) -> host.Shelf:
         return self.shelf / f"jird-checkpoint-{step}"
+
+
+def written_by_a_run(file: Path) -> bool:
+    folder = file.parent
+    if folder.name == RUN or CHECKPOINT.fullmatch(folder.name):
+        return True
+    return bool(MODEL_FILE.fullmatch(file.name)) and (folder / RUN).is_dir()
 
 
 def in_parts(sizes: Mapping[str, int]) -> Iterator[list[str]]:

@@ -121,7 +121,9 @@ class Subject:
             if matrix in chosen:  # B is zero, so the model starts as its base. A has the spread of PEFT's.
                 a = scratch.noise(module, (rank, matrix.width), settings.seed, (3 * matrix.width) ** -0.5)
                 factors[module] = a, np.zeros((matrix.shape[0], rank), np.float32)
-        base = str(self.base.name).partition("?")[0]  # a query may grant access, and adapters are shared
+        base = str(self.base.name)
+        if "://" in base:  # a query may grant access, and adapters are shared
+            base = base.partition("?")[0]
         self.adapter = Adapter(factors, settings.lora, settings.lora_alpha, base)
         return Learner(Adapted(network, self.adapter), settings.recipe, list(self.adapter.arrays))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from jird.errors import RequestError
+from jird.train.keeping import written_by_a_run
 
 MOST_BYTES = 200_000_000  # of all files together, and again of all that is unpacked from them
 MOST_FILES = 20_000
@@ -54,7 +55,8 @@ def on_disk(source: str | os.PathLike[str]) -> Iterator[tuple[str, Path, bool]]:
         yield path.name, path, False
     elif os.path.isdir(path):  # noqa: PTH112
         for inside in sorted(path.rglob("*")):
-            if not is_clutter(name := inside.relative_to(path).as_posix()) and inside.is_file():
+            name = inside.relative_to(path).as_posix()
+            if not is_clutter(name) and inside.is_file() and not written_by_a_run(inside):
                 yield f"{path.resolve().name}/{name}", inside, True
     else:
         raise DataError(
