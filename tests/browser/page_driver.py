@@ -8,6 +8,19 @@ from playwright.sync_api import Error, expect
 
 HELLO = "<img src=x>Hello"  # what the scripted model answers
 EXPORT_V1 = Path(__file__).with_name("chats-v1.json")
+AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
+SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"], preload: false })).violations
+  .filter(({ impact }) => impact === "serious" || impact === "critical")
+  .map(({ id, nodes }) => `${id}: ${nodes[0].html}`)"""
+# A link in a sentence is as large as its words, and a check box is tapped through its label.
+TOO_SMALL = """() => [...document.querySelectorAll("button, summary, input, select, textarea, a:not(p a)")]
+  .filter((element) => element.checkVisibility())
+  .map((element) => element.closest("label") ?? element)
+  .filter(({ offsetWidth, offsetHeight }) => Math.min(offsetWidth, offsetHeight) < 44)
+  .map((element) => element.outerHTML)"""
+SIDEWAYS = """() => [...document.querySelectorAll("html, .scroller, dialog")]
+  .filter((element) => element.scrollWidth > element.clientWidth).length"""
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 
 class App:

@@ -1,24 +1,8 @@
 """The app by touch, by keyboard and through a screen reader."""
 
-from pathlib import Path
-
 import pytest
-from page_driver import EXPORT_V1
+from page_driver import AXE, EXPORT_V1, PHONE, SERIOUS, SIDEWAYS, TOO_SMALL
 from playwright.sync_api import expect
-
-AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
-SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"], preload: false })).violations
-  .filter(({ impact }) => impact === "serious" || impact === "critical")
-  .map(({ id, nodes }) => `${id}: ${nodes[0].html}`)"""
-# A link in a sentence is as large as its words, and a check box is tapped through its label.
-TOO_SMALL = """() => [...document.querySelectorAll("button, summary, input, select, textarea, a:not(p a)")]
-  .filter((element) => element.checkVisibility())
-  .map((element) => element.closest("label") ?? element)
-  .filter(({ offsetWidth, offsetHeight }) => Math.min(offsetWidth, offsetHeight) < 44)
-  .map((element) => element.outerHTML)"""
-SIDEWAYS = """() => [...document.querySelectorAll("html, .scroller, dialog")]
-  .filter((element) => element.scrollWidth > element.clientWidth).length"""
-PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.mark.parametrize("options", [PHONE, {"color_scheme": "dark"}], ids=["light phone", "dark desktop"])

@@ -7,9 +7,8 @@ import zipfile
 
 import pytest
 import torch
-from page_driver import App, upload
+from page_driver import AXE, PHONE, SERIOUS, SIDEWAYS, TOO_SMALL, App, upload
 from playwright.sync_api import expect
-from test_page_access import AXE, PHONE, SERIOUS, SIDEWAYS, TOO_SMALL
 
 from data_files import TEXTS, docx, parquet, pdf
 

@@ -19,7 +19,7 @@ import jird
 from embedding.sentence_files import SETTINGS, TEXTS, edit, save_embedder
 from formats import oracles
 from jird.graph.pooling import Pool
-from jird.tasks.recipe import POOLINGS
+from jird.tasks.embedding.recipe import POOLINGS
 from kernel_cases import CASES, check, tunings
 
 full = pytest.mark.full

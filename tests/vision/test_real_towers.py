@@ -8,7 +8,7 @@ import transformers
 
 from engine.test_compiler import settings_of
 from jird.compiler import Tuning, lower
-from jird.tasks.tower import vision_family
+from jird.tasks.vision.tower import vision_family
 from jird.weights import DTYPES, Config, Stored, Weights
 
 

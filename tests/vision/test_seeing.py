@@ -14,7 +14,7 @@ import jird
 from checkpoints import save_tiny
 from jird import host
 from jird.tasks.decoder import Decoder
-from jird.tasks.tower import Eye
+from jird.tasks.vision.tower import Eye
 from loading.memory_store import MemoryStore
 from servers import Server
 from vision.vision_files import Seeing, asking, part, picture, saved, turned

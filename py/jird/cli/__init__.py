@@ -4,6 +4,7 @@ Each subcommand is a module with a one-line docstring for its help, `add_argumen
 """
 
 import argparse
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -26,6 +27,8 @@ def main() -> int:
     for name, command in COMMANDS.items():
         command.add_arguments(subparsers.add_parser(name, help=command.__doc__, description=command.__doc__))
     arguments = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a log file on Windows cannot hold all that a model writes
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:

@@ -1,10 +1,8 @@
 """Train a model from scratch, or fine-tune one. The same command again resumes a run that was stopped."""
 
 import asyncio
-import io
 import math
 import signal
-import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from dataclasses import fields
@@ -84,8 +82,6 @@ def run(arguments: Namespace) -> None:
         raise RequestError("--merge is for an adapter. Give --lora too, or leave it out.")
     if arguments.merge and Path(arguments.merge).resolve() == Path(arguments.out).resolve():
         raise RequestError("--out is for the adapter. Give --merge another folder.")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a log file on Windows cannot hold every sample
-        sys.stdout.reconfigure(errors="backslashreplace")
     asyncio.run(_train(arguments, {field.name: getattr(arguments, field.name) for field in fields(Settings)}))
 
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from jird.compiler import Dispatch, GpuBackend, lower, measure
 from jird.errors import RequestError
-from jird.tasks.bench_speech import speech, transcription
-from jird.tasks.listener import Listener
 from jird.tasks.loading import load
 from jird.tasks.model import Model
 from jird.tasks.options import Options
-from jird.tasks.voice import Voice
+from jird.tasks.speech.bench import speech, transcription
+from jird.tasks.speech.listener import Listener
+from jird.tasks.speech.voice import Voice
 from jird.text import ChatTemplate
 
 TEXT = (

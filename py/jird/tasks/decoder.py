@@ -15,7 +15,7 @@ from jird.layers import Step
 from jird.models import LanguageModel
 from jird.tasks.context import Context, Graph
 from jird.tasks.prompt import Prompt, Row, Token
-from jird.tasks.steering import Steering
+from jird.tasks.replies.steering import Steering
 from jird.weights.tables import Tables
 
 LOGITS_CHUNK = 64

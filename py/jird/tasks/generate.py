@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 from jird.graph import Sampling
 from jird.tasks.decoder import Decoder
-from jird.tasks.draft import Draft
-from jird.tasks.logprobs import describe, log_softmax
 from jird.tasks.options import Request
 from jird.tasks.prompt import Prompt
+from jird.tasks.replies.draft import Draft
+from jird.tasks.replies.logprobs import describe, log_softmax
+from jird.tasks.replies.steering import Steering
 from jird.tasks.results import Done, Event, Usage
-from jird.tasks.steering import Steering
 from jird.text import Tokenizer
 
 if TYPE_CHECKING:
-    from jird.tasks.guide import Guide
+    from jird.tasks.replies.guide import Guide
 
 PATIENCE = 1.0  # seconds for which a reply goes on without its reader
 

@@ -15,8 +15,8 @@ from jird.errors import ContextError, DeviceError, RequestError
 from jird.graph import Array, Attention, Cursor, Slot, Tensor, in_order
 from jird.models import LanguageModel
 from jird.tasks.context import Context, Graph
-from jird.tasks.logprobs import best, log_softmax
 from jird.tasks.prompt import Prompt
+from jird.tasks.replies.logprobs import best, log_softmax
 from jird.text import Tokenizer
 from jird.text.tokenizer import spell
 from jird.together import together

@@ -9,21 +9,22 @@ from jird import host
 from jird.compiler import GpuBackend, NumPyBackend
 from jird.errors import RequestError
 from jird.models import unknown_settings
-from jird.tasks import embedding, listener, voice
 from jird.tasks.adapters import Adapters
 from jird.tasks.blueprint import Recognise
-from jird.tasks.codec import Codec, survey_codec
 from jird.tasks.decoder import Decoder
+from jird.tasks.embedding import embedder
 from jird.tasks.language import Language
 from jird.tasks.model import Model
 from jird.tasks.resident import Resident
 from jird.tasks.results import Estimate, ModelInfo, Progress
 from jird.tasks.settling import closed_on_failure, load_part, open_backend, require_gpu, settle
-from jird.tasks.sight import Sight
+from jird.tasks.speech import listener, voice
+from jird.tasks.speech.codec import Codec, survey_codec
 from jird.tasks.survey import Survey, Wishes, survey
+from jird.tasks.vision.sight import Sight
 from jird.weights.sources import open_source
 
-KINDS: list[Recognise] = [listener.recognise, voice.recognise, embedding.recognise]  # beside language models
+KINDS: list[Recognise] = [listener.recognise, voice.recognise, embedder.recognise]  # beside language models
 
 
 async def load(

@@ -14,22 +14,22 @@ from jird.errors import ContextError, RequestError
 from jird.graph import Array
 from jird.tasks.adapters import Adapters
 from jird.tasks.decoder import Decoder
-from jird.tasks.embedding import Embedded, Embedder
+from jird.tasks.embedding.embedder import Embedded, Embedder
 from jird.tasks.inspector import Inspection, Inspector, Prediction
 from jird.tasks.language import Language
-from jird.tasks.listener import Listener
 from jird.tasks.options import Options, Request, resolve
 from jird.tasks.prompt import Prompt
+from jird.tasks.replies.writer import Writer
 from jird.tasks.resident import Resident
 from jird.tasks.results import Done, Event, ModelInfo, Reply, TextDelta
-from jird.tasks.sight import Sight
-from jird.tasks.speak import SpeechOptions, joined, stream_speech
-from jird.tasks.transcribe import transcribe
-from jird.tasks.voice import Voice
-from jird.tasks.writer import Writer
+from jird.tasks.speech.listener import Listener
+from jird.tasks.speech.speak import SpeechOptions, joined, stream_speech
+from jird.tasks.speech.transcribe import transcribe
+from jird.tasks.speech.voice import Voice
+from jird.tasks.vision.sight import Sight
 
 if TYPE_CHECKING:
-    from jird.tasks.form import Form
+    from jird.tasks.replies.form import Form
 
 R = TypeVar("R", bound=Resident)
 Messages = Sequence[Mapping[str, Any]]
@@ -185,7 +185,7 @@ class Model:
     def _form(self, request: Request, chat: bool) -> "Form | None":
         if not request.form:
             return None
-        from jird.tasks.form import Form  # a plain reply need not wait for all that this imports
+        from jird.tasks.replies.form import Form  # a plain reply need not wait for all that this imports
 
         return Form(request.form, self._language, chat)
 

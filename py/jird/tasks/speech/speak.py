@@ -15,7 +15,7 @@ from jird.graph import Array, Sampling
 from jird.models.nanocodec import CHUNK, CODEBOOKS, SAMPLE_RATE
 from jird.tasks.options import resolve
 from jird.tasks.prompt import Prompt
-from jird.tasks.voice import Voice
+from jird.tasks.speech.voice import Voice
 from jird.text import Tokenizer
 from jird.text.sentences import sentences
 

@@ -13,10 +13,10 @@ from jird.graph import Array
 from jird.host import Folder
 from jird.tasks.blueprint import Blueprint
 from jird.tasks.decoder import Decoder
-from jird.tasks.images import ImagePart, take_images
 from jird.tasks.prompt import Insert, Prompt
 from jird.tasks.resident import Resident
-from jird.tasks.tower import Eye, Processor, can_see, tower_blueprint, vision_family
+from jird.tasks.vision.images import ImagePart, take_images
+from jird.tasks.vision.tower import Eye, Processor, can_see, tower_blueprint, vision_family
 from jird.text import Tokenizer
 from jird.together import together
 from jird.weights import Config, Stored, read_json

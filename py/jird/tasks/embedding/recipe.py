@@ -9,7 +9,7 @@ from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.graph import Array
 from jird.host import Folder
 from jird.host.files import parse_json
-from jird.tasks.sentences import Sentences
+from jird.tasks.embedding.sentences import Sentences
 from jird.together import together
 from jird.weights import Config, Stored, read_json
 from jird.weights.safetensors import read_header

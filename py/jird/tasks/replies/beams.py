@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from jird.graph import Array, Sample
 from jird.graph.sampling import penalise
-from jird.tasks.logprobs import best, describe, log_softmax
 from jird.tasks.options import Request
 from jird.tasks.prompt import shared_start
+from jird.tasks.replies.logprobs import best, describe, log_softmax
 from jird.tasks.results import Logprob
 from jird.text import Tokenizer
 

@@ -18,7 +18,7 @@ from jird.tasks.results import (
 from jird.text.reply import Piece, ReplyText
 
 if TYPE_CHECKING:
-    from jird.tasks.form import Form
+    from jird.tasks.replies.form import Form
 
 
 class Draft:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jird.errors import RequestError, UnsupportedError
-from jird.tasks.draft import Draft
-from jird.tasks.guide import Guide
 from jird.tasks.language import Language
 from jird.tasks.options import CONSTRAINTS
+from jird.tasks.replies.draft import Draft
+from jird.tasks.replies.guide import Guide
 from jird.text.calls import CallSyntax, call_syntax
 from jird.text.grammar.masks import open_vocabulary
 from jird.text.grammar.notation import JSON

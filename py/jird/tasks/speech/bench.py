@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from jird.audio.pauses import RATE
-from jird.tasks.listener import Listener
 from jird.tasks.model import Model
-from jird.tasks.voice import Voice
+from jird.tasks.speech.listener import Listener
+from jird.tasks.speech.voice import Voice
 
 WORDS = 100 / 30  # tokens a second, of brisk English
 SENTENCE = "A jird makes its burrow in dry sand, with one room for sleeping and several for seeds."

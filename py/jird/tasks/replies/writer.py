@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 from jird.errors import ContextError, RequestError
 from jird.graph import Array, Sampling
-from jird.tasks.beams import Beam, beam_search
 from jird.tasks.decoder import Decoder
-from jird.tasks.draft import Draft
 from jird.tasks.generate import Generation, room_for
 from jird.tasks.language import Language
 from jird.tasks.options import Request
 from jird.tasks.prompt import Prompt
+from jird.tasks.replies.beams import Beam, beam_search
+from jird.tasks.replies.draft import Draft
+from jird.tasks.replies.steering import Steering
 from jird.tasks.results import Done, Event, Reply, Usage
-from jird.tasks.steering import Steering
 from jird.text.reply import ReplyText, ends_in_thinking
 
 if TYPE_CHECKING:  # A request with no form imports nothing about grammars.
-    from jird.tasks.form import Form
-    from jird.tasks.guide import Guide
+    from jird.tasks.replies.form import Form
+    from jird.tasks.replies.guide import Guide
 
 
 class Writer:

@@ -16,7 +16,7 @@ from jird.models.listener import SpeechModel
 from jird.models.moonshine import Moonshine
 from jird.models.whisper import Whisper
 from jird.tasks.blueprint import Blueprint, trace_step
-from jird.tasks.scheduled import ScheduledDecoder
+from jird.tasks.speech.scheduled import ScheduledDecoder
 from jird.tasks.survey import Survey
 from jird.weights import Checkpoint, Config
 

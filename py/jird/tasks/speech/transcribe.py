@@ -9,7 +9,7 @@ from jird.audio.pauses import RATE, cut_at_pauses, speech_span
 from jird.audio.results import Segment, Transcript
 from jird.audio.sources import listen
 from jird.errors import RequestError
-from jird.tasks.listener import Listener
+from jird.tasks.speech.listener import Listener
 from jird.text import Tokenizer
 
 UNSPACED = {"ja", "km", "lo", "my", "th", "yue", "zh"}  # languages that put nothing between sentences

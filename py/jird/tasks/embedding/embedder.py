@@ -17,10 +17,10 @@ from jird.graph.pooling import Pool
 from jird.layers import Activation, Linear, Step
 from jird.models.bert import Bert
 from jird.tasks.blueprint import Blueprint
+from jird.tasks.embedding.recipe import MODULES, Dense, Recipe, read_modules
+from jird.tasks.embedding.sentences import read_texts
 from jird.tasks.language import Language
-from jird.tasks.recipe import MODULES, Dense, Recipe, read_modules
 from jird.tasks.resident import Resident
-from jird.tasks.sentences import read_texts
 from jird.weights import Checkpoint, Config, Weights
 from jird.weights.cache import CachedFolder
 

@@ -14,9 +14,9 @@ from jird.models.base import MOST_LAYERS
 from jird.models.kani import END_OF_SPEECH, SPEAKER, Kani
 from jird.models.nanocodec import CODEBOOKS, CODES
 from jird.tasks.blueprint import Blueprint, trace_step
-from jird.tasks.codec import Codec
 from jird.tasks.prompt import Insert, Prompt
-from jird.tasks.scheduled import ScheduledDecoder
+from jird.tasks.speech.codec import Codec
+from jird.tasks.speech.scheduled import ScheduledDecoder
 from jird.tasks.survey import Survey
 from jird.together import together
 from jird.weights import Checkpoint, Config, Stored

@@ -1,0 +1,1 @@
+"""All that shapes a reply: constraints, tools, log-probabilities and beams."""

@@ -1,0 +1,1 @@
+"""Transcribing and speaking."""
