@@ -4,7 +4,9 @@ import asyncio
 import json
 import re
 from datetime import date
+from typing import Literal
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,6 +21,7 @@ from grammar_cases import (
     of_pattern,
     of_schema,
     record,
+    walk,
     walk_all,
 )
 from jird.errors import RequestError, UnsupportedError
@@ -73,6 +76,37 @@ def test_any_value_is_allowed_as_it_is_usually_written(value, style):
 )
 def test_valid_values_are_allowed(name, value):
     assert allows(of_schema(SCHEMAS[name]), json.dumps(value, ensure_ascii=False))
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Owner(pydantic.BaseModel):
+    pet: Cat | Dog = pydantic.Field(discriminator="kind")
+    site: pydantic.HttpUrl
+    mail: str = pydantic.Field(max_length=254, json_schema_extra={"format": "email"})
+    phone: str = pydantic.Field(pattern=r"^\+?[\d ]+$", min_length=7, max_length=9)
+
+
+def test_an_everyday_pydantic_model_is_followed():
+    grammar = of_schema(Owner.model_json_schema())
+    usual = {"site": "https://www.example.org/a?b=1", "mail": "a.b@example.org", "phone": "+12 3456"}
+    assert allows(grammar, json.dumps({"pet": {"kind": "dog"}, **usual}))
+    assert not allows(grammar, json.dumps({"pet": {}, **usual}))
+    for seed in range(4):
+        Owner.model_validate_json(asyncio.run(walk(VOCABULARY, grammar, seed)))
+
+
+@pytest.mark.parametrize("pattern", ["^no$|^none$", "(^|-)no(ne|$)", "n(o|e$)", "(x|^n)o"])
+def test_a_group_at_an_end_may_hold_its_anchor(pattern):
+    grammar = of_schema({"pattern": pattern})
+    for text in "no", "none", "non", "-no", "xno", "xo-", "nonex", "ne", "nex", "":
+        assert allows(grammar, f'"{text}"') == bool(re.search(pattern, text)), text
 
 
 def test_white_space_is_bounded():
@@ -172,6 +206,7 @@ def test_a_class_in_bytes_has_the_same_characters(ends):
         ({"pattern": "^(?=a)a$"}, "look-around"),
         ({"pattern": r"(a)\1"}, "back-reference"),
         ({"pattern": "^a+b+$", "maxLength": 3}, "maxLength"),
+        ({"format": "uri", "maxLength": 30}, "maxLength of a 'uri'"),
         ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "pattern"),
     ],
 )
@@ -190,6 +225,7 @@ def nested(depth):
         ("object", "must be a JSON Schema"),
         ({"type": "text"}, "type at schema"),
         ({"required": "a"}, "required"),
+        ({"properties": {1: TEXT}}, "keys are strings"),
         ({"enum": []}, "enum"),
         ({"maxItems": 10**9}, "10,000"),
         ({"pattern": "("}, "not a regular expression"),

@@ -20,6 +20,7 @@ import jird
 from grammar_cases import PARAMETERS, TOKENS, TOOLS, accepts, of_calls, record
 from jird.text import calls
 from jird.text.grammar.masks import open_vocabulary
+from jird.text.messages import read_messages
 from jird.text.tools import read_tools
 from talkers import as_openai, dictate, save_talker
 
@@ -258,6 +259,37 @@ async def test_the_arguments_of_a_function_with_nested_types_suit_pydantic(talke
     )
 
 
+def test_pydantic_describes_parameters_and_whole_tools():
+    def wait(days: Annotated[int, pydantic.Field(le=3, description="How long")], why: str):
+        """Waits.
+
+        Args:
+            why: The reason.
+
+        Example:
+            wait(1, "rain")
+        """
+
+    waiting, pen = (tool["function"] for tool in read_tools([wait, Pen]).values())
+    assert waiting["parameters"]["properties"] == {
+        "days": {"type": "integer", "maximum": 3, "description": "How long"},
+        "why": {"type": "string", "description": "The reason."},
+    }
+    assert pen == {"name": "Pen", "description": "", "parameters": Pen.model_json_schema()}
+
+
+def test_a_tool_may_return_nothing():
+    assert read_messages([{"role": "tool", "content": None}]) == [{"role": "tool", "content": "null"}]
+
+
+@pytest.mark.parametrize(
+    ("syntax", "name"), [(calls.GEMMA, "size (cm)"), (calls.LFM2, "a:b"), (calls.QWEN_XML, "a>b")]
+)
+def test_a_name_that_could_not_be_read_back_is_refused(syntax, name):
+    with pytest.raises(jird.UnsupportedError, match="Rename"):
+        of_calls(syntax, read_tools([{"name": "f", "parameters": record(**{name: {}})}]))
+
+
 def untyped(city):
     pass
 
@@ -272,6 +304,7 @@ def untyped(city):
         ({"tools": [{"name": "a", "parameters": {"type": "array"}}]}, "parameters of a"),
         ({"tools": LISTED, "tool_choice": "absent"}, "absent"),
         ({"tool_choice": "required"}, "with tools"),
+        ({"schema": Point}, "or a Pydantic model"),
         (
             {"tools": [{"name": "a", "parameters": PARAMETERS | {"not": {}}}], "tool_choice": "a"},
             "not at the parameters of a",

@@ -29,12 +29,13 @@ def _read_message(name: str, given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise RequestError(f"{name} must be a dict such as {_EXAMPLE}, not {type(given).__name__}.")
     # Templates cope with a missing key, but print a null as "None".
-    message = {key: value for key, value in given.items() if value is not None}
+    message = {key: value for key, value in given.items() if value is not None or key == "content"}
     if not isinstance(message.get("role"), str) or not message["role"]:
         raise RequestError(f'{name} needs a "role", such as "system", "user" or "assistant".')
     if calls := message.pop("tool_calls", None):
-        message = {"content": "", **message, "tool_calls": _read_calls(f'{name}["tool_calls"]', calls)}
-    if "content" not in message:
+        message["content"] = message.get("content") or ""
+        message["tool_calls"] = _read_calls(f'{name}["tool_calls"]', calls)
+    if "content" not in message or (message["content"] is None and message["role"] != "tool"):
         raise RequestError(f'{name} needs a "content", as in {_EXAMPLE}.')
     if message["role"] == "tool" and not _is_content(message["content"]):
         message["content"] = json.dumps(plain(name, message["content"]), ensure_ascii=False)

@@ -8,6 +8,7 @@ import types
 import typing
 from collections import abc
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Annotated, Any, Literal
 
 from jird.errors import RequestError
@@ -51,17 +52,20 @@ def parameters(tool: Tool) -> Any:
 def _describe(function: Callable[..., object]) -> Tool:
     """The description is the docstring, and that of each argument is its entry under `Args:`."""
     name = getattr(function, "__name__", "")
-    summary, *sections = re.split(r"^(Args|Returns|Raises):\s*$", inspect.getdoc(function) or "", flags=re.M)
-    arguments = inspect.cleandoc("\n" + dict(zip(sections[::2], sections[1::2], strict=True)).get("Args", ""))
+    is_model = hasattr(function, "model_json_schema")  # which would inherit BaseModel's docstring
+    text = inspect.cleandoc(function.__doc__ or "") if is_model else inspect.getdoc(function) or ""
+    summary, *sections = re.split(r"^(Args|Returns|Raises):\s*$", text, flags=re.M)
+    arguments = dict(zip(sections[::2], sections[1::2], strict=True)).get("Args", "")
+    arguments = inspect.cleandoc("\n" + re.split(r"\n\n(?=\S)|\n(?=[A-Z][\w ]*:\n)", arguments)[0])
     notes = dict(re.findall(r"^(\w+)(?: \(.*?\))?:(.*(?:\n\s+.*)*)", arguments, re.M))
     definitions: dict[str, Any] = {}
     try:
-        schema = _fields(function, definitions)
-    except (NameError, TypeError, ValueError, RecursionError) as error:
+        schema = _schema(function, definitions) if is_model else _fields(function, definitions)
+    except (ImportError, NameError, TypeError, ValueError, RecursionError) as error:
         raise RequestError(
             f"{name or function} cannot be a tool: {error}. Or describe it in a dict."
         ) from error
-    for argument in notes.keys() & schema["properties"].keys():
+    for argument in notes.keys() & schema.get("properties", {}).keys():
         schema["properties"][argument]["description"] = " ".join(notes[argument].split())
     schema |= {"$defs": definitions} if definitions else {}
     return {
@@ -90,7 +94,11 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     kind, within = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind is Annotated:
         notes = [note for note in within[1:] if isinstance(note, str)]
-        return _schema(within[0], definitions) | ({"description": notes[-1]} if notes else {})
+        if any(type(note).__module__.startswith(("pydantic", "annotated_types")) for note in within[1:]):
+            schema = _hoist(import_module("pydantic").TypeAdapter(hint).json_schema(), definitions)
+        else:
+            schema = _schema(within[0], definitions)
+        return schema | ({"description": notes[-1]} if notes else {})
     if kind is Literal or isinstance(kind, enum.EnumType):
         values = [each.value if isinstance(each, enum.Enum) else each for each in within or hint]
         kinds = {_SCALARS.get(type(value)) for value in values}
@@ -110,9 +118,13 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     if kind in (dict, Mapping):
         return {"type": "object"} | ({"additionalProperties": inner[1]} if inner else {})
     if hasattr(kind, "model_json_schema"):
-        schema: dict[str, Any] = kind.model_json_schema()
-        definitions |= schema.pop("$defs", {})
-        return schema
+        return _hoist(kind.model_json_schema(), definitions)
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__"):
         return _fields(kind, definitions)
     raise TypeError(f"JSON has no type for {hint}")
+
+
+def _hoist(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Pydantic's references start at the root, so that is where its definitions must go."""
+    definitions |= schema.pop("$defs", {})
+    return schema

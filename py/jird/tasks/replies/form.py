@@ -99,6 +99,10 @@ class Form:
                 return add_schema(grammar, {"type": "object"}, JSON, "json")
             case "schema", schema:
                 schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
+                if not isinstance(schema, Mapping | bool):
+                    raise RequestError(
+                        f"schema must be a JSON Schema, as a dict, or a Pydantic model, not {schema!r:.100}."
+                    )
                 return add_schema(grammar, plain("schema", schema), JSON, "schema")
             case "regex", str(pattern):
                 return grammar.word(translate(pattern))

@@ -27,6 +27,12 @@ FORMATS = {
     "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "uri": rf"https?://{_HOST}(:[1-9]\d{{1,3}})?([/?]{_URI_PART})?(#{_URI_PART})?",
 }
+# For a string with a maxLength, such as Pydantic's HttpUrl.
+_SHORT_HOST = r"([a-zA-Z\d]{1,20}[.-]){0,2}[a-zA-Z\d]{1,20}\.[a-zA-Z]{2,12}"
+SHORT_FORMATS = FORMATS | {
+    "email": rf"[\w+-]{{1,24}}(\.[\w+-]{{1,24}})?@{_SHORT_HOST}",
+    "uri": rf"https?://{_SHORT_HOST}(/[\w.~&+=/?-]{{0,80}})?",
+}
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
 _ANNOTATIONS |= {"$schema", "$id", "$comment", "$defs", "definitions", "discriminator"}
 # These say nothing when they hold this.
@@ -46,7 +52,10 @@ BY_TYPE: dict[str, dict[str, Check]] = {
     "number": dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], _NUMBER),
     "array": {"items": _SCHEMA, "prefixItems": _LIST, "minItems": _COUNT, "maxItems": _COUNT},
     "object": {
-        "properties": ("an object", lambda value: isinstance(value, Mapping)),
+        "properties": (
+            "an object whose keys are strings",
+            lambda value: isinstance(value, Mapping) and set(map(type, value)) <= {str},
+        ),
         "required": (
             "a list of names",
             lambda value: isinstance(value, list) and set(map(type, value)) <= {str},

@@ -1,6 +1,7 @@
 """The ways in which models write JSON's values: as JSON, or as the arguments of a call."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from jird.errors import UnsupportedError
@@ -38,7 +39,11 @@ class Notation:
         return json.dumps(value)
 
     def name(self, key: str) -> str:
-        return (json.dumps(key, ensure_ascii=False)[1:-1] if self.key[0] == '"' else key).join(self.key)
+        if self.key[0] == '"':
+            return json.dumps(key, ensure_ascii=False)[1:-1].join(self.key)
+        if re.search(">" if self.key[0] else r"""^$|^\s|\s$|[{}\[\](),:="'<]""", key):
+            raise UnsupportedError(f"This model writes names without quotes, so not {key!r}. Rename it.")
+        return key.join(self.key)
 
     def character(self, ranges: Ranges) -> str:
         """One of these, within a string."""

@@ -25,6 +25,7 @@ MOST_REPEATS = 10_000
 _parser = import_module("re._parser")
 _CLASSES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
 _REFUSED = {"ASSERT": "a look-around", "ASSERT_NOT": "a look-around", "AT": r"\b, or ^ or $ in the middle"}
+_GROUPS = "BRANCH", "SUBPATTERN"
 _STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
 
 
@@ -45,18 +46,22 @@ def translate(
 
     def sequence(items: Any, first: bool, last: bool) -> str:
         """`first` and `last` say whether it lies at that end of the pattern."""
-        items, before, after = list(items), "", ""
+        items = list(items)
         if first and items and str(items[0][1]) in _STARTS:
             first, items = False, items[1:]
         if last and items and str(items[-1][1]) in _ENDS:
             last, items = False, items[:-1]
-        if len(items) == 1 and str(items[0][0]) in ("BRANCH", "SUBPATTERN"):
-            return item(items[0][0], items[0][1], first, last)
-        if search:
-            before, after = (repeat(spell(ANY)) if is_open else "" for is_open in (first, last))
-        return " ".join([before, *(item(*each) for each in items), after]).strip() or NOTHING
+        parts = [
+            item(kind, value, first and index == 0, last and index == len(items) - 1)
+            for index, (kind, value) in enumerate(items)
+        ]
+        before, after = (  # a group sees to its own ends
+            repeat(spell(ANY)) if search and is_open and not (items and str(items[end][0]) in _GROUPS) else ""
+            for is_open, end in ((first, 0), (last, -1))
+        )
+        return " ".join([before, *parts, after]).strip() or NOTHING
 
-    def item(kind: Any, value: Any, first: bool = False, last: bool = False) -> str:
+    def item(kind: Any, value: Any, first: bool, last: bool) -> str:
         match str(kind):
             case "BRANCH":
                 return either(sequence(branch, first, last) for branch in value[1])
@@ -83,17 +88,18 @@ def translate(
 
 
 def _fit(tree: Any, least: int, most: int | None) -> bool:
-    """Narrows the one count that varies, if that is what it takes, and says whether every match then fits."""
-    most = _parser.MAXREPEAT if most is None else most
+    """Narrows the count that varies most, if that is what it takes. Says whether every match then fits."""
+    if least <= tree.getwidth()[0] and (most is None or tree.getwidth()[1] <= most):
+        return True
     counts = [index for index, (kind, _) in enumerate(tree) if str(kind) in ("MAX_REPEAT", "MIN_REPEAT")]
-    for index in counts:
-        kind, (low, high, body) = tree[index]
-        fewest, longest = (tree[:index].getwidth()[end] + tree[index + 1 :].getwidth()[end] for end in (0, 1))
-        if low < high and fewest == longest and body.getwidth() == (1, 1):
-            low, high = max(low, least - fewest), min(high, most - fewest * (most < _parser.MAXREPEAT))
-            tree[index] = kind, (low, high, body)
-            return bool(low <= high)
-    return bool(least <= tree.getwidth()[0] and min(tree.getwidth()[1], _parser.MAXREPEAT) <= most)
+    if not counts:
+        return False
+    index = max(counts, key=lambda each: tree[each][1][1] - tree[each][1][0])
+    kind, (low, high, body) = tree[index]
+    fewest, longest = (tree[:index].getwidth()[end] + tree[index + 1 :].getwidth()[end] for end in (0, 1))
+    low, high = max(low, least - fewest), high if most is None else min(high, most - longest)
+    tree[index] = kind, (low, high, body)
+    return bool(low <= high and longest <= MOST_REPEATS and body.getwidth() == (1, 1))
 
 
 def _characters(kind: str, value: Any, dot_all: bool) -> Ranges:

@@ -11,11 +11,12 @@ from itertools import combinations
 from typing import Any
 from urllib.parse import unquote
 
-from jird.errors import RequestError
+from jird.errors import RequestError, UnsupportedError
 from jird.text.grammar import keywords
 from jird.text.grammar.keywords import (
     BY_TYPE,
     FORMATS,
+    SHORT_FORMATS,
     TYPES,
     Schema,
     both,
@@ -47,6 +48,9 @@ class Alternatives:
         if self.lenient and isinstance(given, dict):
             given = {keyword: given[keyword] for keyword in given.keys() & _TYPING}
         schema = checked(given, where)
+        match given:
+            case {"discriminator": {"propertyName": str(tag)}}:  # which must be there, default or not
+                schema["required"] = [*schema.get("required", []), tag]
         nullable = [{"type": "null"}] * schema.pop("nullable", False)
         groups = [self.of(part, f"{where}/allOf", depth + 1) for part in schema.pop("allOf", [])]
         if reference := schema.pop("$ref", None):
@@ -187,11 +191,14 @@ class _Writer:
             return None
         if "format" in schema and "pattern" in schema:
             raise refused("format beside pattern", where)
-        if "format" in schema or "pattern" in schema:
-            pattern = FORMATS[schema["format"]] if "format" in schema else schema["pattern"]
-            return self.grammar.word(
-                quoted(translate(pattern, notation.character, "pattern" in schema, lengths))
-            )
+        if "pattern" in schema:
+            return self.grammar.word(quoted(translate(schema["pattern"], notation.character, True, lengths)))
+        if "format" in schema:
+            pattern = (FORMATS if most is None else SHORT_FORMATS)[schema["format"]]
+            try:
+                return self.grammar.word(quoted(translate(pattern, notation.character, False, lengths)))
+            except UnsupportedError:
+                raise refused(f"that minLength or maxLength of a {schema['format']!r}", where) from None
         if lengths == (0, None):
             return self.grammar.word(quoted(notation.text()))
         name = self.grammar.word(quoted(repeat(notation.character(ANY), least, most)))
