@@ -84,12 +84,17 @@ def test_a_file_gives_its_sound(tmp_path, name, subtype, rate, channels, toleran
         ([[0.1], [0.2, 0.3]], RATE, "Audio must be"),
         (None, RATE, "not None"),
         ([np.nan], RATE, "not finite"),
+        ([0.0, -12000.0], RATE, "size 12,000.*divide"),
         ([0.0], 16, "sample rate"),
     ],
 )
 def test_what_is_not_audio_is_refused(audio, rate, message):
     with pytest.raises(jird.RequestError, match=message):
         heard(audio, rate)
+
+
+def test_samples_that_overshoot_are_kept():
+    assert heard([0.5, -3.0]).tolist() == [0.5, -3.0]
 
 
 def test_only_speech_has_a_span():

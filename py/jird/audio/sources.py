@@ -16,6 +16,7 @@ from jird.graph import Array
 
 RATES = range(1000, 768001)
 MOST_CHANNELS = 32
+LOUDEST = 100  # gain may take a sample past 1, but this far only integers that were not scaled
 BLOCK = 1 << 16
 
 Blocks = AsyncGenerator[tuple[Array, int], None]
@@ -32,6 +33,11 @@ async def listen(audio: object, sample_rate: int) -> AsyncGenerator[Array, None]
                 )
             if not np.isfinite(block).all():
                 raise RequestError("The audio has samples that are not finite. Give floats from -1 to 1.")
+            if (peak := np.abs(block).max(initial=0)) > LOUDEST:
+                raise RequestError(
+                    f"The audio has a sample of size {peak:,.0f}. Give floats from -1 to 1: "
+                    "divide 16-bit samples by 32,768."
+                )
             if rate != current:
                 yield resampler.finish()
                 resampler, current = Resampler(int(rate), RATE), rate
