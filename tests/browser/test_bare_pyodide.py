@@ -117,6 +117,7 @@ def test_2000_tokens_leave_nothing_behind_and_cost_few_calls(python):
     )
 
 
+@pytest.mark.full
 def test_loading_a_b_a_leaves_nothing_behind(python):
     counts = python("""
         result = []
@@ -144,6 +145,7 @@ def test_a_step_that_is_invalid_gives_an_error_and_no_tokens(page, python):
         assert "The GPU failed" in python(f"result = await failure({request})")
 
 
+@pytest.mark.full
 def test_a_conversation_goes_on_after_the_device_is_lost(page, python):
     python("""
         model = await load("tiny", dtype="f32")

@@ -157,6 +157,7 @@ def test_an_aborted_load_resumes(lab, server):
     assert 0 < sum(stop - start for start, stop in server.weights_asked()) <= left < whole
 
 
+@pytest.mark.full
 def test_two_tabs_load_one_model_at_once(lab, server):
     other = Lab(lab.page.context.new_page())
     other.page.goto(lab.page.url)
@@ -172,6 +173,7 @@ def test_two_tabs_load_one_model_at_once(lab, server):
     other.page.close()
 
 
+@pytest.mark.full
 def test_chat_runs_without_storage_and_when_the_quota_is_exhausted(open_lab, lab, server):
     """On a new page: Chromium hands out room ahead of need, and a worker keeps its database open."""
     chat = """

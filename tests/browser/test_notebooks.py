@@ -53,6 +53,7 @@ def test_micropip_installs_jird_into_bare_pyodide(visit, address, wheel, browser
     assert answer == "<img src=x>Hello Hello gpu"
 
 
+@pytest.mark.full
 def test_pyscript_runs_jird_on_the_main_thread(visit, web_root, address, wheel):
     with tarfile.open(download(*PYSCRIPT)) as archive:
         archive.extractall(web_root / "pyscript", filter="data")
@@ -68,6 +69,7 @@ def test_pyscript_runs_jird_on_the_main_thread(visit, web_root, address, wheel):
         assert shown.text_content() == "<img src=x>Hello Hello cpu"
 
 
+@pytest.mark.full
 def test_the_playground_runs_python_against_the_model(new_app):
     app = new_app(python=True)
     app.start("./models/scripted/")

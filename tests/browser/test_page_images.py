@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from page_driver import HELLO
 from playwright.sync_api import expect
 
@@ -32,6 +33,7 @@ def shown(app, name):
     return image.get_attribute("src")
 
 
+@pytest.mark.full
 def test_an_image_waits_for_a_model_that_sees_and_stays_with_its_chat(new_app, web_root):
     seeing = Seeing(web_root / "apps/jird/models/seeing", "qwen3_5")
     app = new_app(python=True)

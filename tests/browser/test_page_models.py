@@ -55,6 +55,7 @@ def test_python_that_cannot_start_is_explained(new_app):
     expect(app.error).to_contain_text(re.compile("Jird could not start.*pyodide.mjs.*Reload"))
 
 
+@pytest.mark.full
 def test_from_a_link_to_a_benchmark_a_report_and_an_empty_cache(visit):
     with visit("chromium", path="?model=./models/tiny/") as page:
         page.emulate_media(reduced_motion="reduce")

@@ -47,6 +47,7 @@ def second_release(site_files):
     return site.seal(site_files | changed)
 
 
+@pytest.mark.full
 def test_an_update_is_whole_or_nothing_and_then_all_works_offline(
     plain_chromium, site_files, second_release, scripted, tmp_path
 ):

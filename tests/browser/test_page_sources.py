@@ -24,6 +24,7 @@ def app(shared):
     return shared
 
 
+@pytest.mark.full
 def test_a_chat_that_outgrows_the_context_drops_its_oldest_turns_and_says_so(app):
     app.start("./models/scripted/", context=128)
     app.ask("a" * 70)

@@ -100,6 +100,7 @@ def test_the_same_on_webgpu(visit):
         train_reload_and_chat(App(page), steps=200)
 
 
+@pytest.mark.full
 def test_files_of_every_library_then_inspecting(new_app, tiny):
     app = new_app("#/train", python=True, color_scheme="dark", **PHONE)
     page, data = app.page, app.region("Data")

@@ -41,6 +41,7 @@ def check(request, visit, web_root):
         yield check
 
 
+@pytest.mark.full
 def test_every_ggml_type(check):
     check(lambda root: [gguf_case(root, "llama-mixed")], ["gpu"])
 

@@ -17,6 +17,7 @@ def chat(*arguments, **options):
     return subprocess.run([*CHAT, *arguments], capture_output=True, text=True, timeout=300, **options)
 
 
+@pytest.mark.full
 def test_smollm2_names_the_capital_of_france():
     options = ["--max-tokens", "8", "--temperature", "0", "--dtype", "q8", "--context", "128"]
     result = chat("HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "What is the capital of France?", *options)

@@ -50,6 +50,7 @@ def root(tmp_path_factory):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.full)])
+@pytest.mark.full
 async def test_logits_of_the_copy(root, family, device):
     model = await jird.load(root / family, dtype="f32", device=device)
     assert (model.info.dtype, model.info.notices) == ("q4", ())
