@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 import jird
 from jird.compiler import NumPyBackend
 from jird.graph import Sampling
-from jird.tasks import settling
+from jird.tasks import decoder, settling
 from speech_files import tiny_kani
 
 FULL = pytest.mark.full
@@ -108,6 +109,8 @@ async def test_speech_survives_the_loss_of_both_devices(expected, greedy, monkey
     def gone(*arguments):
         raise jird.DeviceError("The GPU was lost.")
 
+    # By this clock it makes a token a second, so it has not yet queued the whole sentence at the loss.
+    monkeypatch.setattr(decoder, "perf_counter", count().__next__)
     with closing(await load(context=200)) as model:
         monkeypatch.setattr(settling, "open_backend", lambda device: asyncio.sleep(0, NumPyBackend()))
         chunks, voice = [], model._resident
