@@ -1,9 +1,9 @@
 """What every language model is: an embedding, a stack of layers, a norm and a head."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from jird.graph import Tensor
+from jird.graph import Array, Tensor, Weight
 from jird.layers import Embedding, Ids, Linear, Step
 from jird.weights import Config, Weights
 
@@ -26,6 +26,7 @@ class LanguageModel:
     takes_rows = False  # whether a prompt may give the embeddings of some tokens, such as those of an image
     # Some files also hold a tied head's copy, frequencies that the config already gives, or other models.
     spare: tuple[str, ...] = ("lm_head.weight", "rotary_emb.inv_freq")
+    own_weights: Mapping[Weight, Array] = {}  # the values of those that are in no checkpoint
 
     def __call__(self, ids: Tensor, step: Step) -> Tensor:
         """Token ids [batch, tokens] to the last layer's output."""

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from jird.compiler import Backend
-from jird.compiler.transfer import write_weight
 from jird.errors import CheckpointError
 from jird.graph import F32, Columns, Linear, Permute, Tensor, Weight, in_order
 from jird.layers import Step
@@ -19,10 +17,7 @@ class Adapted(Rewritten):
         super().__init__(base)
         self.adapter = fitted(adapter, matrices(base))
         self.weights = {name: Weight(name, array.shape, F32) for name, array in self.adapter.arrays.items()}
-
-    def write(self, backend: Backend) -> None:
-        for name, array in self.adapter.arrays.items():
-            write_weight(backend, self.weights[name], array)
+        self.own_weights = {self.weights[name]: array for name, array in self.adapter.arrays.items()}
 
     def change(self, node: Tensor) -> Tensor:
         if not isinstance(node, Linear) or (module := _module(node.weight)) not in self.adapter.factors:

@@ -57,7 +57,7 @@ class Adapters:
         async def change() -> None:
             old = decoder.network
             base = old.base if isinstance(old, Adapted) else old
-            decoder.network = new = Adapted(base, adapter) if adapter else base
+            decoder.network = Adapted(base, adapter) if adapter else base
             decoder.graphs.clear()
             self.active = name
             if name and adapter:
@@ -66,10 +66,9 @@ class Adapters:
                 decoder.stranded = True  # other kernels want the weights laid out anew, as on a new device
                 return
             decoder.use(backend)
-            for weight in old.weights.values() if isinstance(old, Adapted) else ():
+            for weight in old.own_weights:
                 del backend.memory[weight]
-            if isinstance(new, Adapted):
-                new.write(backend)
+            decoder.write_own_weights()
 
         await decoder.surviving(change)
         await decoder.surviving(lambda: asyncio.sleep(0))

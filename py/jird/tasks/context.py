@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jird.compiler import Backend, Program, Tuning
+from jird.compiler.transfer import write_weight
 from jird.graph import Array, Attention, Cursor, Linear, Slot, Tensor, in_order
 from jird.layers import Ids, Lookup, Step
 from jird.models import LanguageModel
@@ -57,6 +58,10 @@ class Context(Resident):
         self.chunks = sorted({1, min(SHORT_CHUNK, chunk), chunk})
         for cache in self.step.caches.values():  # so that too long a context fails before the download
             backend.reserve(cache)
+
+    def write_own_weights(self) -> None:
+        for weight, values in self.network.own_weights.items():
+            write_weight(self.backend, weight, values)
 
     def forget(self) -> None:
         self.tokens.clear()

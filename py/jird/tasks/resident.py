@@ -38,6 +38,9 @@ class Resident(ABC):
     async def compile(self) -> None:
         """Builds the programs that a first request needs, while the weights arrive."""
 
+    def write_own_weights(self) -> None:  # noqa: B027 (most have none)
+        """Those that are in no checkpoint, such as an adapter's."""
+
     def forget(self) -> None:  # noqa: B027 (not every model keeps something)
         """Stops trusting what earlier requests left on the device."""
 
