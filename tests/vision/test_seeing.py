@@ -118,8 +118,12 @@ async def test_the_tower_is_fetched_for_the_first_image_and_kept(seeing, monkeyp
         with pytest.raises(jird.RequestError, match="damaged"):
             await model.chat([asking(part(PHOTO[:300]))])
         assert not tower_asked()
-        replies = await asyncio.gather(model.chat(ONE, **GREEDY), model.chat(ONE, **GREEDY))
+        reports = []
+        replies = await asyncio.gather(*(model.chat(ONE, on_progress=reports.append, **GREEDY) for _ in "12"))
         assert tower_asked()
+        *weights, compiling = reports
+        assert [each.loaded for each in weights].count(0) == 1 and compiling.phase == "compile"
+        assert weights[-1].loaded == weights[-1].total > last - first
         again = await (await jird.load(server.url, device="cpu")).chat(ONE, **GREEDY)
         assert server.requests == []
     assert again.token_ids == replies[0].token_ids == replies[1].token_ids == seeing.reply(ONE, 6)

@@ -1,3 +1,5 @@
+import type { Progress } from "../jird.js";
+
 /** An OpenAI-style message. It reaches the chat template as written. */
 export interface Message<Content = string> {
   role: string;
@@ -64,6 +66,8 @@ export interface GenerateOptions {
   lengthPenalty?: number;
   /** When the context is full, keep its last half and go on. */
   slide?: boolean;
+  /** Follows the load of the vision tower, which a model's first image sets off. */
+  onProgress?: (progress: Progress) => void;
   /** Aborts the request, which then rejects with the signal's reason. */
   signal?: AbortSignal;
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 import jird
 from jird.cli import loading
-from jird.cli.terminal import report, say
+from jird.cli.terminal import report, say, show_status
 from jird.tasks.vision.images import SCHEME
 
 OPTIONS = ("max_tokens", "temperature", "seed")
@@ -54,7 +54,8 @@ class Conversation:
         images, self.images = self.images, []
         content = [*images, {"type": "text", "text": prompt}] if images else prompt
         question = {"role": "user", "content": content}
-        events = self.model.events([*self.opening, *self.turns, question], **self.options)
+        messages = [*self.opening, *self.turns, question]
+        events = self.model.events(messages, on_progress=_show_download, **self.options)
         text, thinking = "", False
         try:
             async with aclosing(events):
@@ -79,6 +80,14 @@ async def load(arguments: Namespace) -> jird.Model:
     for notice in model.info.notices:
         say(notice)
     return model
+
+
+def _show_download(progress: jird.Progress) -> None:
+    """Of the vision tower. The reply follows on the same line."""
+    if progress.phase == "weights":
+        loading.show_progress(progress)
+    else:
+        show_status("")
 
 
 def _image_part(source: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from jird.tasks.decoder import Decoder
 from jird.tasks.embedding import embedder
 from jird.tasks.language import Language
 from jird.tasks.model import Model
+from jird.tasks.options import reporter
 from jird.tasks.resident import Resident
 from jird.tasks.results import Estimate, ModelInfo, Progress
 from jird.tasks.settling import closed_on_failure, load_part, open_backend, require_gpu, settle
@@ -48,10 +49,8 @@ async def load(
     wishes = Wishes(dtype, kv_dtype, context, device)
     if type(refresh) is not bool:
         raise RequestError(f"refresh must be true or false, not {refresh!r}.")
-    if not (on_progress is None or callable(on_progress)):
-        raise RequestError(f"on_progress must be a function, not {on_progress!r}.")
+    report = reporter(on_progress)
     opened = open_source(source, revision, token, refresh)
-    report = on_progress or (lambda progress: None)
 
     report(Progress("files"))
     backend = await open_backend(device)

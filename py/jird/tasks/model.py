@@ -21,7 +21,7 @@ from jird.tasks.options import Options, Request, resolve
 from jird.tasks.prompt import Prompt
 from jird.tasks.replies.writer import Writer
 from jird.tasks.resident import Resident
-from jird.tasks.results import Done, Event, ModelInfo, Reply, TextDelta
+from jird.tasks.results import Done, Event, ModelInfo, Reply, Report, TextDelta, unreported
 from jird.tasks.speech.listener import Listener
 from jird.tasks.speech.speak import SpeechOptions, joined, stream_speech
 from jird.tasks.speech.transcribe import transcribe
@@ -59,7 +59,7 @@ class Model:
         """The next turn as it is written: deltas of thinking and of text, then the whole reply."""
         request = resolve(options, self._language.defaults)
         decoder, form = self._decoder, self._form(request, chat=True)
-        prompt = await self._chat_prompt(messages, request.thinking, form)
+        prompt = await self._chat_prompt(messages, request.thinking, form, request.report)
         async with aclosing(
             Writer(decoder, self._language, prompt, request, form, chat=True).events()
         ) as events:
@@ -189,7 +189,9 @@ class Model:
 
         return Form(request.form, self._language, chat)
 
-    async def _chat_prompt(self, messages: Messages, thinking: bool | None, form: "Form | None") -> Prompt:
+    async def _chat_prompt(
+        self, messages: Messages, thinking: bool | None, form: "Form | None", report: Report = unreported
+    ) -> Prompt:
         """A reply that a grammar binds thinks only if it is asked to, or if its template insists."""
         language, binds = self._language, bool(form and form.binds)
         thinking, tools = bool(thinking) if binds else thinking, list(form.tools.values()) if form else []
@@ -200,7 +202,7 @@ class Model:
             return Prompt(language.start_thinking(ids) if binds and thinking else ids, settled=settled)
 
         if self._sight:
-            return await self._sight.prompt(messages, encode, self.tokenizer, self._decoder)
+            return await self._sight.prompt(messages, encode, self.tokenizer, self._decoder, report)
         return encode(messages)
 
     def _checked(self, token_ids: Iterable[Any]) -> list[int]:

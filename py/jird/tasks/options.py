@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from jird.errors import CheckpointError, RequestError
 from jird.graph import Sampling
+from jird.tasks.results import Report, unreported
 
 
 class Options(TypedDict, total=False):
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     beams: int | None
     length_penalty: float | None
     slide: bool | None
+    on_progress: Report | None
 
 
 CONSTRAINTS = ("schema", "json", "regex", "choices")
@@ -83,6 +85,7 @@ class Request:
     form: Mapping[str, Any]  # those of the options in FORM that were given
     bias: Mapping[int, float]
     slide: bool
+    report: Report
     logprobs: int | None = None
     n: int = 1
     beams: int = 1
@@ -138,6 +141,7 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
         {key: given[key] for key in FORM if key in given},
         _bias(given.get("logit_bias", {})),
         given.get("slide", False) and given.get("beams", 1) == 1,
+        reporter(given.get("on_progress")),
         **{key: _number(key, given[key], *OWN_RANGES[key]) for key in OWN_RANGES if key in given},
     )
     if options.get("stop") and any(given.get(key, False) is not False for key in CONSTRAINTS):
@@ -147,6 +151,12 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
     ):
         raise RequestError("Beam search takes no temperature and no slide, and n may be at most beams.")
     return request
+
+
+def reporter(on_progress: Report | None) -> Report:
+    if not (on_progress is None or callable(on_progress)):
+        raise RequestError(f"on_progress must be a function, not {on_progress!r}.")
+    return on_progress or unreported
 
 
 def _bias(given: Any) -> dict[int, float]:

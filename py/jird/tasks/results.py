@@ -1,5 +1,6 @@
 """What a model hands back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
@@ -11,6 +12,13 @@ class Progress:
     phase: Literal["data", "files", "weights", "compile"]  # only training reads data
     loaded: int = 0
     total: int = 0
+
+
+Report = Callable[[Progress], object]
+
+
+def unreported(progress: Progress) -> None:
+    """The report for a caller who wants none."""
 
 
 @dataclass(frozen=True)

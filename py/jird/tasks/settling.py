@@ -1,24 +1,19 @@
 """Puts what was surveyed on a back end, and on another if that one's device is lost."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from jird import host
 from jird.compiler import Backend, GpuBackend, NumPyBackend
 from jird.errors import DeviceError
-from jird.tasks.adapted import Adapted
 from jird.tasks.blueprint import Blueprint
-from jird.tasks.decoder import Decoder
 from jird.tasks.device import open_device
 from jird.tasks.resident import Resident
-from jird.tasks.results import Progress
+from jird.tasks.results import Progress, Report, unreported
 from jird.tasks.survey import Survey, Wishes
 from jird.together import together
 from jird.weights import upload
-
-Report = Callable[[Progress], object]
 
 
 async def open_backend(device: str) -> Backend:
@@ -52,7 +47,7 @@ async def settle(found: Survey, backend: Backend, report: Report) -> Resident:
 
 
 async def load_part(
-    whole: Survey, wishes: Wishes, name: str, draw_up: Callable[[host.Folder], Awaitable[Blueprint]]
+    whole: Survey, wishes: Wishes, name: str, blueprint: Blueprint, report: Report
 ) -> Resident:
     """Loads more of a model that is in use, such as its vision tower, on a back end of its own."""
     folder = whole.folder.for_another_part()
@@ -60,8 +55,8 @@ async def load_part(
     wishes = replace(wishes, dtype=wishes.dtype.replace("q4", "q8"), kv_dtype="auto", context=None)
     try:
         with closed_on_failure(await open_backend(wishes.device)) as backend:
-            found = Survey.of(folder, await draw_up(folder), wishes, isinstance(backend, GpuBackend), name)
-        return await settle(found, backend, lambda progress: None)
+            found = Survey.of(folder, blueprint, wishes, isinstance(backend, GpuBackend), name)
+        return await settle(found, backend, report)
     finally:
         folder.origin.rest()
 
@@ -78,8 +73,7 @@ async def install(found: Survey, resident: Resident, report: Report) -> None:
             resident.backend,
             lambda *at: report(Progress("weights", *at)),
         )
-        if isinstance(resident, Decoder) and isinstance(resident.network, Adapted):
-            resident.network.write(resident.backend)
+        resident.write_own_weights()
         report(Progress("compile"))
 
     await together(load_weights(), resident.compile())
@@ -87,4 +81,4 @@ async def install(found: Survey, resident: Resident, report: Report) -> None:
 
 async def _reload(found: Survey, resident: Resident) -> None:
     resident.use(await open_backend("gpu"))
-    await install(found, resident, lambda progress: None)
+    await install(found, resident, unreported)

@@ -15,13 +15,14 @@ from jird.tasks.blueprint import Blueprint
 from jird.tasks.decoder import Decoder
 from jird.tasks.prompt import Insert, Prompt
 from jird.tasks.resident import Resident
+from jird.tasks.results import Report
 from jird.tasks.vision.images import ImagePart, take_images
 from jird.tasks.vision.tower import Eye, Processor, can_see, tower_blueprint, vision_family
 from jird.text import Tokenizer
 from jird.together import together
 from jird.weights import Config, Stored, read_json
 
-LoadPart = Callable[[str, Callable[[Folder], Awaitable[Blueprint]]], Awaitable[Resident]]
+LoadPart = Callable[[str, Blueprint, Report], Awaitable[Resident]]
 Key = tuple[bytes, bool]  # the digest of an image's file, and whether its detail is low
 
 
@@ -57,7 +58,12 @@ class Sight:
         return processor
 
     async def prompt(
-        self, messages: object, encode: Callable[[Any], Prompt], tokenizer: Tokenizer, decoder: Decoder
+        self,
+        messages: object,
+        encode: Callable[[Any], Prompt],
+        tokenizer: Tokenizer,
+        decoder: Decoder,
+        report: Report,
     ) -> Prompt:
         """`encode` gives the prompt of some messages, which has one placeholder for each image."""
         messages, parts = take_images(messages)
@@ -85,7 +91,7 @@ class Sight:
                     "model with a longer context."
                 )
         for key, pixels in fresh.items():
-            known[key] = await decoder.surviving(partial(self._look, key, pixels, decoder))
+            known[key] = await decoder.surviving(partial(self._look, key, pixels, decoder, report))
         self._remember({key: known[key] for key in keys}, 2 * context)
         return self._splice(text, [(key, known[key]) for key in keys])
 
@@ -106,14 +112,11 @@ class Sight:
     def _grid(self, pixels: Array) -> tuple[int, int]:
         return pixels.shape[0] // self.processor.side, pixels.shape[1] // self.processor.side
 
-    async def _look(self, key: Key, pixels: Array, decoder: Decoder) -> Seen:
+    async def _look(self, key: Key, pixels: Array, decoder: Decoder, report: Report) -> Seen:
         """It runs in the decoder's turn, so two requests never load two towers."""
-
-        async def draw_up(folder: Folder) -> Blueprint:
-            return tower_blueprint(self.config, self.tensors, self.processor)
-
         if self.eye is None:
-            eye = await self.load("vision", draw_up)
+            blueprint = tower_blueprint(self.config, self.tensors, self.processor)
+            eye = await self.load("vision", blueprint, report)
             assert isinstance(eye, Eye)
             self.eye = eye
             if decoder.closed:
