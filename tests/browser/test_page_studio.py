@@ -9,6 +9,7 @@ import pytest
 import torch
 from page_driver import AXE, PHONE, SERIOUS, SIDEWAYS, TOO_SMALL, App, upload
 from playwright.sync_api import expect
+from training_gate import GATE
 
 from data_files import TEXTS, docx, parquet, pdf
 
@@ -54,24 +55,35 @@ def downloaded(app):
     return zipfile.ZipFile(io.BytesIO(download.value.path().read_bytes()))
 
 
-def train_reload_and_chat(app, steps):
+def train_reload_and_chat(app):
+    def gate(step):
+        app.page.evaluate("(step) => gate(step)", step)
+
+    steps = 200
     options = {"Steps": steps, "Learning rate": 0.01, "Vocabulary": 300, "Sample length, in tokens": 4}
+    gate(11)  # past the first log point
     start_run(app, upload("tale.txt", TALE.encode()), SMALLEST | options)
-    status(app, r"^Step [1-9]")
+    held = status(app, r"^Step (1[1-9]|20) of")
     app.button("Pause").click()
+    gate(None)
     paused = status(app, "^Paused")
+    assert paused == held
     app.button("Step").click()
     status(app, f"^Paused · Step {paused + 1} of")
     check_access(app)
 
+    gate(0)
     app.button("Resume").click()
+    status(app, f"^Step (?!{paused + 1} )")
     app.button("Cancel").click()
+    gate(0)
     app.button("Open tale").click()
     status(app, f"^Paused · Step {paused + 1} of")
     app.button("Resume").click()
-    status(app, "^Step")
+    status(app, f"^Step {paused + 2} of")
     app.page.reload()
-    assert paused < status(app, "^Step") < steps, "it goes on by itself, from its checkpoint"
+    status(app, f"^Step {paused + 2} of")  # it goes on by itself, from its checkpoint
+    gate(None)
     assert status(app, "^Finished") == steps
     first, last = re.findall(r"\d+\.\d+", app.region("Loss").locator("svg title").text_content())[:2]
     assert float(last) < 0.5 < 3 < float(first), "the curve reaches back before the reload"
@@ -84,8 +96,8 @@ def train_reload_and_chat(app, steps):
 
 
 def test_train_reload_resume_and_chat(new_app):
-    app = new_app("#/train", python=True)
-    train_reload_and_chat(app, steps=200)
+    app = new_app("#/train", python=True, script=GATE)
+    train_reload_and_chat(app)
 
     app.open("Train")
     app.button("All runs").click()
@@ -95,9 +107,12 @@ def test_train_reload_resume_and_chat(new_app):
 
 
 @pytest.mark.full
-def test_the_same_on_webgpu(visit):
-    with visit("chromium", path="#/train") as page:
-        train_reload_and_chat(App(page), steps=200)
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_the_same_on_webgpu(visit, address, browser):
+    with visit(browser, path="blank.html") as page:
+        page.add_init_script(GATE)
+        page.goto(f"{address}#/train")
+        train_reload_and_chat(App(page))
 
 
 @pytest.mark.full

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from lab import REFUSE_OPFS
+from training_gate import GATE
 
 pytestmark = pytest.mark.full
 
@@ -21,6 +22,14 @@ window.lastLogits = async (source, options) => {
   return Array.from(rows.at(-1));
 };
 """
+TIME_REPORTS = """
+const { postMessage } = self;
+self.reports = [];
+self.postMessage = (message, options) => {
+  if (message.json.includes('"onStep"')) reports.push(Date.now());
+  postMessage(message, options);
+};
+"""
 
 
 @pytest.mark.parametrize(
@@ -28,7 +37,7 @@ window.lastLogits = async (source, options) => {
 )
 def test_a_run_outlives_its_tab_and_its_zip_opens_anywhere(open_lab, tmp_path, browser, device, storage):
     def prepare():
-        lab.run(PREPARE + "await jird.start()")
+        lab.run(GATE + PREPARE + "await jird.start()")
         if storage == "IndexedDB":
             lab.in_worker(REFUSE_OPFS)
 
@@ -39,19 +48,25 @@ def test_a_run_outlives_its_tab_and_its_zip_opens_anywhere(open_lab, tmp_path, b
             """
             const whole = await jird.train.start(book, { out: "whole", ...sizes, ...given });
             const { step } = await whole.train({ steps: 1 });
-            const paused = await whole.train({ onMetrics: () => whole.pause() });
+            const pauseAt5 = ({ step }) => {
+              if (step !== 5) return;
+              whole.pause();
+              gate(null);
+            };
+            gate(5);
+            const paused = await whole.train({ onStep: pauseAt5 });
             await whole.train();
             whole.close();
             const cut = await jird.train.start([book], { out: "cut é/", ...sizes, ...given });
-            await new Promise((resolve) => {
-              const onMetrics = ({ step }) => step === 10 && resolve(worker.terminate());
-              cut.train({ onMetrics });
-            });
+            gate(10);
+            await new Promise((resolve) => cut.train({ onStep: ({ step }) => step === 10 && resolve() }));
+            worker.terminate();
+            gate(null);
             return { steps: [step, paused.step], history: whole.history };
             """,
             options,
         )
-        assert whole["steps"][0] == 1 and 5 <= whole["steps"][1] < 20
+        assert whole["steps"] == [1, 5]
         losses = [each["validationLoss"] for each in whole["history"]]
         assert losses == sorted(losses, reverse=True) and losses[-1] < np.log(270) / 2
 
@@ -71,13 +86,36 @@ def test_a_run_outlives_its_tab_and_its_zip_opens_anywhere(open_lab, tmp_path, b
             return { listed, history: run.history, logits, bytes, left: await jird.train.runs() };
             """
         )
-    assert found["listed"]["name"] == "cut é" and 8 <= found["listed"]["step"] < 20 and found["left"] == []
+    assert found["listed"]["name"] == "cut é" and found["listed"]["step"] == 8 and found["left"] == []
     for key in ("step", "loss", "validationLoss", "sample"):
         assert [each[key] for each in found["history"]] == [each[key] for each in whole["history"]]
     assert found["logits"][0] == found["logits"][1] == found["logits"][2]
     zipfile.ZipFile(io.BytesIO(bytes(found["bytes"]))).extractall(tmp_path)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor([[74, 105, 114, 100]]))
     np.testing.assert_allclose(found["logits"][0], theirs.logits[0, -1].detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_a_pause_gets_through_to_a_worker_that_only_trains(open_lab, browser):
+    """The run has no end in sight, and no log point or checkpoint at which the worker would wait."""
+    with open_lab(browser) as lab:
+        lab.run(PREPARE + "await jird.start()")
+        lab.in_worker(TIME_REPORTS)
+        paused = lab.run(
+            """
+            const never = { steps: 1e7, logEvery: 1e7, checkpointEvery: 1e7 };
+            const run = await jird.train.start(book, { out: "endless", device: "cpu", ...sizes, ...never });
+            let reports = 0, paused;
+            const onStep = () => {
+              if (++reports !== 10) return;
+              run.pause();
+              paused = Date.now();
+            };
+            await run.train({ onStep });
+            return paused;
+            """
+        )
+        assert sum(time > paused for time in lab.in_worker("return reports")) <= 2
 
 
 def test_a_lora_is_trained_attached_and_merged(open_lab, address):

@@ -16,24 +16,14 @@ from jird.cli import train
 from jird.host.files import LocalFolder
 
 JIRD = [sys.executable, "-m", "jird"]
-SIZES = [
-    "--layers",
-    "1",
-    "--width",
-    "16",
-    "--heads",
-    "2",
-    "--context",
-    "16",
-    "--batch",
-    "2",
-    "--vocab",
-    "270",
-    "--lr",
-    "0.01",
-    "--device",
-    "cpu",
-]
+SIZES = ["--layers=1", "--width=16", "--heads=2", "--context=16", "--batch=2", "--vocab=270"]
+# The command, which waits for its input to end after each line that it prints.
+HELD = """
+import runpy, sys
+from jird.cli import train
+train.print = lambda *given, **options: (print(*given, **options), sys.stdin.read())
+runpy.run_module("jird", run_name="__main__")
+"""
 
 
 def jird(*arguments):
@@ -43,31 +33,22 @@ def jird(*arguments):
 def test_ctrl_c_pauses_and_the_same_command_goes_on(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # which the samples are not
     (book := tmp_path / "book.txt").write_text(" ".join(each["text"] for each in TEXTS), encoding="utf-8")
-    command = ["train", book, "--arch", "nanogpt-v2", "--steps", "200", "--seed", "3", *SIZES, "--out"]
-    with subprocess.Popen([*JIRD, *command, tmp_path / "a"], stdout=PIPE, stderr=PIPE, text=True) as process:
-        assert process.stdout.readline().startswith("step  10  loss")
+    options = ["--arch=nanogpt-v2", "--steps=40", "--log-every=10", "--seed=3", "--lr=0.01", "--device=cpu"]
+    command = ["train", book, *SIZES, *options, "--out"]
+    held = [sys.executable, "-c", HELD, *command, tmp_path / "a"]
+    with subprocess.Popen(held, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as process:
+        assert process.stdout.readline().startswith("step 10  loss")
         process.send_signal(signal.SIGINT)
-        assert "Paused at step" in process.communicate()[1] and process.returncode == 130
-    assert "Going on from step" in jird(*command, tmp_path / "a").stderr
+        assert "Paused at step 10," in process.communicate()[1] and process.returncode == 130
+    assert "Going on from step 10." in jird(*command, tmp_path / "a").stderr
     whole = jird(*command, tmp_path / "b")
-    assert whole.returncode == 0 and "parameters for 200 steps" in whole.stderr
+    assert whole.returncode == 0 and "parameters for 40 steps" in whole.stderr
     assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in "ab"}) == 1
 
 
 def test_a_lora_is_trained_merged_and_chatted_with(base, tmp_path):
     (file := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, CHATS)))
-    options = [
-        "--lora",
-        "4",
-        "--steps",
-        "40",
-        "--lr",
-        "0.01",
-        "--device",
-        "cpu",
-        "--merge",
-        tmp_path / "merged",
-    ]
+    options = ["--lora=4", "--steps=40", "--lr=0.01", "--device=cpu", "--merge", tmp_path / "merged"]
     assert jird("train", file, "--from", base, "--out", tmp_path / "lora", *options).returncode == 0
     for model in ("lora", "merged"):
         assert jird("chat", tmp_path / model, "-p", "Who?", "--device", "cpu").stdout == "Zorb.\n"
