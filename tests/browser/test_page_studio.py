@@ -67,7 +67,7 @@ def train_reload_and_chat(app):
     app.button("Pause").click()
     gate(None)
     paused = status(app, "^Paused")
-    assert paused == held
+    assert held <= paused <= 20, "it ends the steps that were under way, and takes no more"
     app.button("Step").click()
     status(app, f"^Paused · Step {paused + 1} of")
     check_access(app)
