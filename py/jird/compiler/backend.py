@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from time import monotonic
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,8 @@ from jird.host import Command, Gpu
 from jird.host.gpu import Replay
 
 LEAD = 60  # dispatches
+STINT = 0.1  # seconds for which NumPy works without a rest
+REST = 0.003  # the least for which Pyodide sets a timer
 
 Program = Callable[[int], Awaitable[None]]
 """Queues a graph to run a number of times."""
@@ -53,6 +56,7 @@ class NumPyBackend:
     def __init__(self) -> None:
         self.tuning = Tuning(chunk=64)
         self.memory: dict[Tensor, Array] = {}
+        self.rested = monotonic()
 
     def array(self, tensor: Tensor) -> Array:
         if tensor not in self.memory:
@@ -79,8 +83,11 @@ class NumPyBackend:
         self.array(slot).reshape(-1)[: values.size] = values.reshape(-1)
 
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
+        """Until Pyodide's loop waits for a timer, its messages pile up, and an abort queues behind them."""
         values = self.memory[tensor].reshape(-1)[start : start + count].copy()
-        return asyncio.ensure_future(asyncio.sleep(0, values))  # a turn of the loop lets an abort in
+        if tired := monotonic() - self.rested >= STINT:
+            self.rested = monotonic()
+        return asyncio.ensure_future(asyncio.sleep(REST if tired else 0, values))
 
     async def check(self) -> None:
         pass
