@@ -218,17 +218,21 @@ class HttpFolder(Origin):
             try:
                 response = await self.request(signed, headers)
             except Interrupted:
-                self._redirects.pop(name, None)
+                self._drop_redirect(name, signed)
                 raise
             if response.status < 400:
                 return response
             response.close()
-            self._redirects.pop(name, None)
+            self._drop_redirect(name, signed)
         url = self.url + quote(name) + self.query
         response = await self.request(url, self.headers | headers)
         if response.status == 206 and urlsplit(response.url)[:2] != urlsplit(url)[:2]:
             self._redirects[name] = response.url
         return response
+
+    def _drop_redirect(self, name: str, signed: str) -> None:
+        if self._redirects.get(name) == signed:  # another request may have found a new one meanwhile
+            del self._redirects[name]
 
 
 @contextmanager
