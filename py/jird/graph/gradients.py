@@ -91,7 +91,7 @@ class Tape:
                 if table not in self.backwards:
                     self.backwards[table] = Constant(table.value * np.repeat([1, -1], table.width // 2))
                 yield node.x, Rope(dy, self.backwards[table], node.size, node.adjacent)
-            case Attention(causal=True, window=0):
+            case Attention(causal=True) if not 0 < node.window < node.shape[1]:  # or it would hide a key
                 joined, start = b.AttentionGradient(node, dy), 0
                 for source in (node.q, node.k, node.v):
                     yield source, Columns(joined, start, source.width)
@@ -114,5 +114,6 @@ def _spreads_a_column(node: Elementwise) -> bool:
 
 def _name(node: Tensor) -> str:
     if isinstance(node, Attention):
-        return "attention with a window or without a causal mask"
+        beyond = f"attention over a context longer than its window of {node.window:,}"
+        return beyond if node.causal else "attention without a causal mask"
     return node.function.removeprefix("safe_") if isinstance(node, Elementwise) else type(node).__name__
