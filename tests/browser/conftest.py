@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 import torch
 from lab import LIKE_SAFARI, Lab, lab_files
-from page_driver import App
+from page_driver import PATIENCE, App
 from playwright.sync_api import expect, sync_playwright
 from reference import Reference
 
@@ -18,7 +18,6 @@ from jird.cli import server, site
 
 HUB = "https://huggingface.co/"
 SUGGESTED = f"{HUB}HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/"
-PATIENCE = 180_000  # milliseconds: WebGPU here is emulated, on cores that may be shared
 
 
 @pytest.fixture(scope="session")
@@ -88,6 +87,7 @@ def open_lab(playwright, lab_address):
             else:
                 browser = stack.enter_context(LAUNCHERS[browser_name](playwright, webgpu=True))
             page = stack.enter_context(closing(browser.new_context())).new_page()
+            page.context.set_default_timeout(PATIENCE)
             page.on("console", lambda message: print(f"[{browser_name}] {message.text}"))
             page.goto(lab_address)
             yield Lab(page)
@@ -154,6 +154,7 @@ def new_app(plain_chromium, address):
         context.route(lambda url: not url.startswith(address), lambda route: route.abort())
         if not python:
             context.route("**/pyodide.mjs", lambda route: None)
+        context.set_default_timeout(PATIENCE)
         page = context.new_page()
         page.goto(address + path)
         return App(page)

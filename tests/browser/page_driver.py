@@ -1,11 +1,13 @@
 """The app, used as a person uses it."""
 
 import json
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from playwright.sync_api import Error, expect
 
+PATIENCE = 180_000  # milliseconds: WebGPU here is emulated, on cores that may be shared
 HELLO = "<img src=x>Hello"  # what the scripted model answers
 EXPORT_V1 = Path(__file__).with_name("chats-v1.json")
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
@@ -20,6 +22,25 @@ TOO_SMALL = """() => [...document.querySelectorAll("button, summary, input, sele
   .map((element) => element.outerHTML)"""
 SIDEWAYS = """() => [...document.querySelectorAll("html, .scroller, dialog")]
   .filter((element) => element.scrollWidth > element.clientWidth).length"""
+# From its first text on, the worker's messages about the next reply wait in `held`.
+HOLD = """() => {
+  const { postMessage } = Worker.prototype;
+  window.held = [];
+  Worker.prototype.postMessage = function (...given) {
+    Worker.prototype.postMessage = postMessage;
+    const receive = this.onmessage;
+    let reply = null;
+    this.onmessage = (message) => {
+      const { id, event } = JSON.parse(message.data.json ?? "{}");
+      if (event?.type === "text") reply ??= id;
+      if (id === reply) held.push(message);
+      else receive(message);
+    };
+    window.hear = (count) => held.splice(0, count).forEach(receive);
+    window.release = () => held.splice(0).forEach((this.onmessage = receive));
+    this.postMessage(...given);
+  };
+}"""
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 
@@ -46,6 +67,15 @@ class App:
         if self.page.viewport_size["width"] < 900:
             self.button("Menu").click()
         self.link(name).click()
+        expect(self.page).to_have_title(f"{name} · Jird")
+
+    def until(self, script, given=None):
+        """The first true value of a script. `wait_for_function` needs an eval, which the page forbids."""
+        deadline = time.monotonic() + PATIENCE / 1000
+        while not (value := self.page.evaluate(script, given)):
+            assert time.monotonic() < deadline, f"{script} stayed false"
+            self.page.wait_for_timeout(20)
+        return value
 
     def start(self, source, weights="32-bit", context=""):
         self.open("Models")
@@ -63,6 +93,19 @@ class App:
     def say(self, text):
         self.prompt.fill(text)
         self.prompt.press("Enter")
+
+    @contextmanager
+    def saying(self, text):
+        """However fast the model is, the page gets only as much of its reply as `hear` lets through."""
+        self.page.evaluate(HOLD)
+        self.say(text)
+        yield
+        if not self.page.is_closed():
+            self.page.evaluate("release()")
+
+    def hear(self, pieces):
+        self.until("(count) => held.length >= count", pieces)
+        self.page.evaluate("(count) => hear(count)", pieces)
 
     def stop(self):
         self.prompt.press("Escape")  # A click on Stop would wait if the reply had ended.
@@ -108,8 +151,9 @@ class App:
 
     def copied(self, button):
         self.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        self.page.evaluate("navigator.clipboard.writeText('')")
         self.button(button).click()
-        return self.page.evaluate("navigator.clipboard.readText()")
+        return self.until("navigator.clipboard.readText()")
 
     def another_tab(self, address=None):
         page = self.page.context.new_page()

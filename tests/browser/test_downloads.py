@@ -154,7 +154,8 @@ def test_an_aborted_load_resumes(lab, server):
     assert [model["complete"] for model in lab.cached()] == [False]
     server.fault, server.requests = lambda request: None, []
     assert lab.logits(server.url) == lab.right
-    assert 0 < sum(stop - start for start, stop in server.weights_asked()) <= left < whole
+    asked = set(server.weights_asked())  # A request of the aborted load may have come in late.
+    assert 0 < sum(stop - start for start, stop in asked) <= left < whole
 
 
 @pytest.mark.full

@@ -9,8 +9,9 @@ import pytest
 QUESTION = [{"role": "user", "content": "Où est la gerbille? 🐭"}]
 OTHER = [{"role": "user", "content": "Count to ten."}]
 GREEDY = {"temperature": 0, "maxTokens": 8}
+ENDLESS = {"slide": True, "maxTokens": 10**9}  # for the scripted model's song
 
-SET_UP = """async ([question, other, greedy]) => {
+SET_UP = """async ([question, other, greedy, endless]) => {
     const jird = await import(new URL("jird.js", location.href).href);
     const progress = [];
     const options = { dtype: "f32", device: "gpu", onProgress: (step) => progress.push(step) };
@@ -24,7 +25,7 @@ SET_UP = """async ([question, other, greedy]) => {
         for await (const item of iterable) items.push(item);
         return items;
     };
-    Object.assign(window, { jird, model, progress, failure, collect, question, other, greedy });
+    Object.assign(window, { jird, model, progress, failure, collect, question, other, greedy, endless });
 }"""
 
 
@@ -34,7 +35,7 @@ SET_UP = """async ([question, other, greedy]) => {
 def run(request, visit):
     """Runs the body of an async function in the page, with the names that SET_UP leaves."""
     with visit(request.param, path="blank.html") as page:
-        page.evaluate(SET_UP, [QUESTION, OTHER, GREEDY])
+        page.evaluate(SET_UP, [QUESTION, OTHER, GREEDY, ENDLESS])
         yield lambda body, given=None: page.evaluate(f"async (given) => {{ {body} }}", given)
 
 
@@ -189,20 +190,20 @@ def test_a_stream_that_is_dropped_unfinished_blocks_nothing(run):
 
 @pytest.mark.parametrize("device", ["gpu", "cpu"])
 def test_leaving_a_stream_ends_its_reply(run, device):
-    """How far the reply went shows in how much of the same song the next request finds in the cache."""
+    """The reply has no end of its own, so the next request gets its turn only if leaving has ended it."""
     first, following = run(
         """
         const singer = await jird.load("models/scripted/", { device: given });
         let first;
-        for await (first of singer.stream([{ role: "user", content: "Sing!" }])) break;
-        const following = await singer.complete("Sing!" + "la ".repeat(500), { maxTokens: 2 });
+        for await (first of singer.stream([{ role: "user", content: "la la la " }], endless)) break;
+        const signal = AbortSignal.timeout(120_000);
+        const following = await singer.complete("la la la ", { maxTokens: 2, signal });
         singer.close();
         return [first, following];
         """,
         device,
     )
-    assert (first, following["text"]) == ("la ", "la la ")
-    assert len("Sing!") <= following["usage"]["cachedTokens"] < 500
+    assert (first, following["text"], following["usage"]["cachedTokens"]) == ("la ", "la la ", 2)
 
 
 @pytest.mark.usefixtures("still_right")
@@ -210,7 +211,7 @@ def test_closing_a_model_ends_its_requests_and_spares_the_others(run):
     failures = run("""
         const singer = await jird.load("/apps/jird/models/scripted");
         const sing = [{ role: "user", content: "Sing!" }];
-        const stream = singer.stream(sing, { maxTokens: 2000 });
+        const stream = singer.stream(sing, endless);
         await stream[Symbol.asyncIterator]().next();
         const requests = [collect(stream), singer.chat(sing)];
         singer.close();

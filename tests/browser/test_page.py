@@ -7,6 +7,16 @@ from page_driver import HELLO, App, upload
 from playwright.sync_api import expect
 
 DESKTOP = {"width": 1280, "height": 720}
+# In the worker: requests for weights wait in `stalled`, and `unstall` spares later ones.
+STALL = """() => {
+  const { fetch } = self;
+  Object.assign(self, { stalled: [], unstall: () => (self.fetch = fetch) });
+  self.fetch = async (url, options) => {
+    const [start, end] = options?.headers?.Range?.match(/\\d+/g) ?? [];
+    if (end - start > 1e6) await new Promise((resolve) => stalled.push(resolve));
+    return fetch(url, options);
+  };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +42,23 @@ def app(shared):
 
 
 def test_smollm2_names_the_capital_of_france(shared):
-    """Its load is long enough to be watched, cancelled and resumed."""
+    """Its load is let through a piece at a time until it shows a pace, and is then cancelled and resumed."""
     app = shared
+    app.open("Storage")
+    expect(app.region("Saved models")).not_to_contain_text("Looking")  # So Python has started.
+    (worker,) = app.page.workers
+    worker.evaluate(STALL)
     app.start("./models/smollm2/", weights="Auto")
     status = app.page.locator("#status")
+    while not (app.error.count() or "left" in status.text_content()):
+        worker.evaluate("stalled.shift()?.()")
+        app.page.wait_for_timeout(500)
     progress = re.compile(r"Loading weights: [\d.]+ MB of 269 MB · [\d.]+ [kM]B/s · \d+ (s|min) left")
     expect(status.filter(has_text=progress).or_(app.error)).to_be_visible()
     assert app.page.get_by_role("progressbar").is_visible()
     app.button("Cancel").click()
     expect(status).to_contain_text(re.compile(r"Paused · [\d.]+ MB of 269 MB"))
+    worker.evaluate("void unstall()")
     app.open("Models")
     expect(app.region("smollm2")).to_contain_text("Partly saved")
     app.button("Resume").click()
@@ -49,8 +67,8 @@ def test_smollm2_names_the_capital_of_france(shared):
     expect(app.region("smollm2")).to_contain_text("Ready on")
     assert "NumPy" not in app.page.locator("main").text_content()
     app.say("What is the capital of France?")
+    expect(app.reply.filter(has_text=re.compile(r"\d tokens/s")).or_(app.error)).to_be_visible()
     assert app.stop_after("Paris").startswith("The capital of France is Paris")
-    expect(app.reply).to_contain_text(re.compile(r"\d tokens/s"))
 
 
 def test_markup_stays_text_and_thinking_is_shown_apart(app):
@@ -65,23 +83,25 @@ def test_markup_stays_text_and_thinking_is_shown_apart(app):
 
 
 def test_stop_keeps_what_was_said(app):
-    app.say("Sing!")
-    expect(app.reply).to_contain_text("la la")
-    app.button("Stop").click()
-    assert re.fullmatch("la( la)+ ?", app.answer())
+    with app.saying("Sing!"):
+        app.hear(3)
+        app.button("Stop").click()
+    assert app.answer().split() == ["la"] * 3
     expect(app.reply).to_contain_text("stopped")
 
 
 def test_scrolling_up_is_not_fought_while_a_reply_streams(app):
     view = app.region("Conversation")
-    app.say("A line\n" * 40 + "Sing!")
-    expect(app.reply).to_contain_text("la la")
-    expect(app.reply.locator("footer")).to_be_in_viewport()
-    view.evaluate("(view) => { view.scrollTop = 100 }")
-    expect(app.reply).to_contain_text(app.reply.locator(".text").text_content() + " la" * 80)
-    assert view.evaluate("(view) => view.scrollTop") == 100
-    app.button("Go to the latest").click()
-    app.stop()
+    with app.saying("A line\n" * 40 + "Sing!"):
+        app.hear(2)
+        expect(app.reply).to_contain_text("la la")
+        expect(app.reply.locator("footer")).to_be_in_viewport()
+        view.evaluate("(view) => { view.scrollTop = 100 }")
+        app.hear(80)
+        expect(app.reply).to_contain_text("la" + " la" * 81)
+        assert view.evaluate("(view) => view.scrollTop") == 100
+        app.button("Go to the latest").click()
+        app.stop()
     app.answer()
     expect(app.reply.locator("footer")).to_be_in_viewport()
 
@@ -138,6 +158,7 @@ def test_the_enter_of_an_ime_or_with_shift_sends_nothing(app, marks):
 
 def test_nothing_overflows_a_phone(app):
     app.page.set_viewport_size({"width": 320, "height": 568})
+    expect(app.button("Menu")).to_be_visible()
     app.ask("x" * 300)
     overflows = "(elements) => elements.map((element) => element.scrollWidth - element.clientWidth)"
     assert app.page.locator("html, header, main, .scroller").evaluate_all(overflows) == [0, 0, 0, 0]
@@ -151,8 +172,9 @@ def test_the_reply_after_a_stop_is_right(app, tiny):
     for question in ("Count to ten.", "Go on."):
         messages.append({"role": "user", "content": question})
         prompt = tiny.prompt(messages)
-        app.say(question)
-        app.stop_after(re.compile(r"(\S\s*){6}"))
+        with app.saying(question):
+            app.hear(8)
+            app.stop_after(re.compile(r"(\S\s*){6}"))
         assert "stopped" in app.reply.locator(".speed").text_content()
         shown = app.exported()["chats"][0]["messages"][-1]["content"]  # as it was before Markdown
         assert len(shown) >= 6

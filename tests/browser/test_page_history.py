@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 from page_driver import EXPORT_V1, HELLO, export_of
@@ -27,25 +26,25 @@ def app(new_app):
     return new_app()
 
 
-def test_chats_survive_a_second_tab_a_killed_tab_and_a_reload(new_app, scripted, web_root):
-    folder = shutil.copytree(scripted, web_root / "apps/jird/models/endless")
-    config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": 30_000}
-    (folder / "config.json").write_text(json.dumps(config))
+def test_chats_survive_a_second_tab_a_killed_tab_and_a_reload(new_app):
     app = new_app(python=True)
-    app.start("./models/endless/", context=30_000)  # The song must outlast the tab.
+    app.start("./models/scripted/")
     assert app.ask("First") == HELLO
     app.page.context.route("**/pyodide.mjs", lambda route: None)
     other = app.another_tab()
     expect(other.reply).to_contain_text(HELLO)
 
-    app.say("Sing!")
-    expect(other.reply).to_contain_text("la la")
-    other.button("Options for First").click()
-    other.page.get_by_label("Title").fill("Renamed meanwhile")
-    other.button("Rename").click()
-    expect(app.chats).to_have_text(["Renamed meanwhile"])
-    expect(other.reply).to_contain_text(other.reply.locator(".text").text_content() + " la")
-    app.kill()
+    with app.saying("Sing!"):
+        app.hear(1)
+        expect(other.reply.locator(".text")).to_have_text("la")
+        other.button("Options for First").click()
+        other.page.get_by_label("Title").fill("Renamed meanwhile")
+        other.button("Rename").click()
+        expect(app.chats).to_have_text(["Renamed meanwhile"])
+        app.page.wait_for_timeout(600)  # A reply is saved at most twice a second.
+        app.hear(1)
+        expect(other.reply).to_contain_text("la la")
+        app.kill()
 
     other.prompt.fill("Half a thought")
     other.page.reload()
@@ -67,6 +66,7 @@ def test_the_first_releases_export_opens_even_with_a_bom_and_crlf(app):
     app.import_chats(b"\xef\xbb\xbf" + EXPORT_V1.read_bytes().replace(b"\n", b"\r\n"))
     expect(app.page.get_by_text("Imported 1 chat")).to_be_visible()
     app.page.reload()
+    expect(app.chats).to_have_count(1)
     app.import_chats(EXPORT_V1.read_bytes())
     expect(app.page.get_by_text("Imported 0 chats · 1 already here")).to_be_visible()
     assert app.exported() == PINNED

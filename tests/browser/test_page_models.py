@@ -11,6 +11,7 @@ IPAD = "Object.defineProperty(navigator, 'maxTouchPoints', { value: 5 })"
 MAC = "Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7) AppleWebKit/605.1.15 Version/26.0 Safari/605.1.15"
 ADAPTER = """Object.defineProperties(navigator, {
   gpu: { value: { requestAdapter: async () => ({}) } }, deviceMemory: { value: undefined } })"""
+MARKED = "JSON.parse(localStorage.getItem('jird:loading'))"
 
 
 @pytest.mark.parametrize(("touch", "name"), [(IPAD, "Qwen3 0.6B"), ("", "Qwen3 1.7B")], ids=["iPad", "Mac"])
@@ -34,6 +35,7 @@ def test_a_tab_killed_while_loading_is_noticed_and_something_smaller_offered(new
     def begin_to_load():
         app.button("Start Qwen3 1.7B").click()
         expect(app.page.locator("#status")).to_have_text("Starting Python…")
+        app.until(MARKED)
 
     begin_to_load()
     app.page.reload()
@@ -41,7 +43,9 @@ def test_a_tab_killed_while_loading_is_noticed_and_something_smaller_offered(new
     begin_to_load()
     other = app.another_tab()
     assert not shows_notice(other), "nor is a load in another tab"
+    other.until(MARKED)
     app.kill()
+    other.until("async () => !(await navigator.locks.query()).held.length")
     other.page.reload()
     expect(other.page.get_by_text(noticed)).to_be_visible()
     other.button("Start Llama 3.2 1B").click()

@@ -43,9 +43,10 @@ def test_a_worker_that_dies_rejects_its_calls_and_the_next_load_starts_another(p
     page.evaluate("""async () => {
         const { load } = await import("./jird.js");
         window.load = () => load("./models/scripted/", { device: "cpu" });
-        window.sing = (model, maxTokens) => model.chat([{ role: "user", content: "Sing!" }], { maxTokens });
+        const song = [{ role: "user", content: "Sing!" }];
+        window.sing = (model, maxTokens) => model.chat(song, { maxTokens, slide: true });
         window.model = await window.load();
-        window.singing = sing(model, 2000).catch(String);
+        window.singing = sing(model, 1e9).catch(String);
     }""")
     page.workers[-1].evaluate("reportError(new RangeError('out of memory'))")
     running, later, afresh = page.evaluate("""async () =>

@@ -77,6 +77,7 @@ async def test_a_wrong_setting_is_named(folder, settings, named):
 
 
 async def test_a_head_that_differs_from_a_tied_embedding_is_used(folder):
+    torch.manual_seed(0)
     edit_tensors(folder, {"lm_head.weight": torch.randn(263, 72)})
     want = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([[5, 6]])).logits[0].detach()
     assert torch.allclose(

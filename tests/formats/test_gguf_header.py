@@ -180,10 +180,12 @@ def test_a_large_vocabulary_takes_few_reads_and_little_time():
         items = b"".join(text(b"token%d" % index) for index in range(count))
         return text(key) + struct.pack("<IIQ", 9, 8, count) + items
 
+    began = time.thread_time()
     lists = strings(b"tokenizer.ggml.tokens", 150_000) + strings(b"tokenizer.ggml.merges", 150_000)
+    writing = time.thread_time() - began
     folder = Memory(start(1, 2) + lists + tensor(b"t", [32, 150_000], kind=2) + bytes(18 * 150_000))
-    began = time.process_time()
+    began = time.thread_time()
     found = parse(folder)
-    assert time.process_time() - began < 1
+    assert time.thread_time() - began < 3 * writing
     assert found.metadata["tokenizer.ggml.merges"][149_999] == "token149999"
     assert len(folder.reads) <= 6

@@ -1,7 +1,7 @@
 // Files dropped anywhere on the page: a model is started, and anything else is attached.
 
 import { useSignal } from "@preact/signals";
-import { useEffect } from "preact/hooks";
+import { useLayoutEffect } from "preact/hooks";
 import { filesChoice } from "../state/catalogue.ts";
 import { droppedFiles } from "../state/files.ts";
 import { attempt } from "../state/notices.ts";
@@ -27,7 +27,7 @@ async function receive(transfer: DataTransfer): Promise<void> {
 
 export function DropZone() {
   const hovering = useSignal(false);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const handle = (event: DragEvent) => {
       const { type, dataTransfer, relatedTarget } = event;
       if (!dataTransfer?.types.includes("Files")) return;
