@@ -45,16 +45,23 @@ def settings_of(name):
     return json.loads((CONFIGS / f"{name}.json").read_text())
 
 
-def decoder_of(settings, dtype):
-    """A file that is quantised already is taken at its shape."""
-    settings = {key: value for key, value in settings.items() if "quantization" not in key}
+def unquantised(settings):
+    return {key: value for key, value in settings.items() if "quantization" not in key}
+
+
+def shapes_of(settings):
+    """Of the tensors that transformers gives such a model."""
     wrapped = "text_config" in settings
     loader = transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
     with torch.device("meta"):
         model = loader.from_config(transformers.AutoConfig.for_model(**copy.deepcopy(settings)))
-    tensors = {
-        name: Stored("", "BF16", tuple(value.shape), 0, 0) for name, value in model.state_dict().items()
-    }
+    return {name: tuple(value.shape) for name, value in model.state_dict().items()}
+
+
+def decoder_of(settings, dtype):
+    """A file that is quantised already is taken at its shape."""
+    settings = unquantised(settings)
+    tensors = {name: Stored("", "BF16", shape, 0, 0) for name, shape in shapes_of(settings).items()}
     config = Config(settings)
     network = find_family(config)(config, Weights(tensors, DTYPES[dtype]))
     assert unknown_settings(config) == []

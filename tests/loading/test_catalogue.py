@@ -1,0 +1,53 @@
+"""The sizes that the app's catalogue states, against hollow checkpoints of the real configs."""
+
+import asyncio
+import json
+import math
+import os
+from pathlib import Path
+
+import pytest
+
+from engine.test_compiler import settings_of, shapes_of, unquantised
+from jird.tasks.survey import Wishes, survey
+from jird.weights.sources import open_source
+
+MODELS = Path(__file__).parents[2] / "web/page/static/models.json"
+CATALOGUE = {entry["name"]: entry for entry in json.loads(MODELS.read_text())}
+CONFIGS = {
+    "Qwen2.5 0.5B": "Qwen--Qwen2.5-0.5B-Instruct",
+    "Qwen3 0.6B": "Qwen--Qwen3-0.6B",
+    "Qwen3.5 0.8B": "Qwen--Qwen3.5-0.8B",
+    "Llama 3.2 1B": "meta-llama--Llama-3.2-1B-Instruct",
+    "Gemma 4 E2B": "google--gemma-4-E2B-it",
+    "Qwen3 4B": "Qwen--Qwen3-4B-AWQ",
+}
+
+
+def save_hollow(folder, settings):
+    """With MLX's four bits in the language model's matrices. The weights are a hole in the file."""
+    header, size, shapes = {}, 0, shapes_of(settings)
+    del shapes["lm_head.weight"]  # All of these tie it.
+    for name, whole in shapes.items():
+        parts = {name: ("BF16", 2, whole)}
+        if len(whole) == 2 and ("language_model" in name or "text_config" not in settings):
+            (rows, width), stem = whole, name.removesuffix("weight")
+            parts = {name: ("U32", 4, (rows, width // 8))}
+            parts |= {stem + part: ("BF16", 2, (rows, width // 64)) for part in ("scales", "biases")}
+        for key, (dtype, each, shape) in parts.items():
+            offsets = [size, size := size + each * math.prod(shape)]
+            header[key] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+    text, path = json.dumps(header).encode(), folder / "model.safetensors"
+    path.write_bytes(len(text).to_bytes(8, "little") + text)
+    os.truncate(path, 8 + len(text) + size)
+    settings["quantization"] = {"bits": 4, "group_size": 64}
+    (folder / "config.json").write_text(json.dumps(settings))
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_an_entry_states_what_a_load_takes(tmp_path, name):
+    save_hollow(tmp_path, unquantised(settings_of(CONFIGS[name])))
+    wishes = Wishes("auto", "auto", 4096, "gpu")
+    found, _ = asyncio.run(survey(open_source(tmp_path), wishes, on_gpu=True, refresh=False))
+    sizes = {"downloadBytes": sum(piece.nbytes for piece in found.plan), "memoryBytes": found.sizing.nbytes}
+    assert {key: CATALOGUE[name][key] for key in sizes} == {key: round(sizes[key], -6) for key in sizes}
