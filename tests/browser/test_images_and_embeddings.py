@@ -111,3 +111,21 @@ def test_the_real_minilm_on_the_gpu_and_after_a_lost_device(open_lab, web_root):
         for _ in range(2):
             assert (lab.run(EMBED, [texts]) * reference.encode(texts)).sum(axis=1).min() >= 0.9999
             lab.in_worker(LOSE_DEVICES)
+
+
+@full
+def test_a_real_multilingual_embedder(chromium, web_root):
+    """Its tokenizer is a Unigram, and the second load reads that from the cache."""
+    reference = SentenceTransformer(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", device="cpu"
+    )
+    reference.save(str(web_root / "multilingual"), create_model_card=False)
+    texts = ["Die Rennmaus gräbt.", "Ｑｕｉ ﬁle ? 東京のネズミ 🙂", "Песчанка роет\tнору"]
+    for _ in range(2):
+        load(chromium, web_root / "multilingual")
+        ours, theirs = (
+            np.array(chromium.run(EMBED, [texts])),
+            reference.encode(texts, normalize_embeddings=True),
+        )
+        assert ((ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1)).min() >= 0.9999
+        chromium.run("model.close()")

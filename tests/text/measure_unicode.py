@@ -4,6 +4,7 @@ Run this file to rewrite py/jird/text/unicode.json after an upgrade of that pack
 """
 
 import json
+from array import array
 from itertools import groupby
 from pathlib import Path
 
@@ -51,6 +52,30 @@ def word_characters(characters):
     return [c for c in characters if not tokenizer.encode(c + "<w>").ids]
 
 
+def charsmap(table):
+    """SentencePiece's form of some replacements. Each node of its trie gets 256 units to itself."""
+    starts = sorted({key.encode()[:size] for key in table for size in range(len(key.encode()) + 1)})
+    bases = {start: 256 * index for index, start in enumerate(starts, 1)}
+    units, texts = array("I", [256 << 10, *[0] * (256 * len(starts) + 255)]), b""
+    for start in starts[1:]:
+        place = bases[start[:-1]] ^ start[-1]
+        units[place] = (place ^ bases[start]) << 10 | start[-1]
+    for key, text in table.items():
+        units[bases[key.encode()[:-1]] ^ key.encode()[-1]] |= 0x100
+        units[bases[key.encode()]], texts = 1 << 31 | len(texts), texts + text.encode() + b"\0"
+    return (4 * len(units)).to_bytes(4, "little") + units.tobytes() + texts
+
+
+def grapheme_classes(characters):
+    """A short grapheme is replaced whole, which shows where it begins and ends."""
+    normalize = normalizers.Precompiled(charsmap({"a": "b", "\u0301\u0301": "c"})).normalize_str
+    return {
+        "breaking": [c for c in characters if normalize(f"{c}\u0301\u0301") == f"{c}c"],
+        "extending": [c for c in characters if normalize(f"a{c}") == "b"],
+        "prepending": [c for c in characters if normalize(f"{c}a\u0301").endswith("\u0301")],
+    }
+
+
 def measure():
     characters = every_character()
     text = "".join(characters)
@@ -65,6 +90,7 @@ def measure():
         "numeric": isolated(pre_tokenizers.Digits(individual_digits=True), characters),
         "punctuation": isolated(pre_tokenizers.BertPreTokenizer(), characters),
         "word": word_characters(characters),
+        **grapheme_classes(characters),
     }
     return {
         "categories": {name: ranges(category(name, text)) for name in names},

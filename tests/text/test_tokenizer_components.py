@@ -1,5 +1,6 @@
 """Settings that the real files leave out, each on a small file, and files and arguments that are wrong."""
 
+import base64
 import codecs
 import json
 import random
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tokenizers
+from measure_unicode import charsmap
 from text_samples import texts
 
 from jird.errors import CheckpointError, RequestError, SourceError, UnsupportedError
@@ -58,6 +60,10 @@ def metaspace(scheme, splits=True):
     return {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": splits}
 
 
+def precompiled(table):
+    return {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()}
+
+
 def sequence(members, *steps):
     return {"type": "Sequence", members: [{"type": s} if isinstance(s, str) else s for s in steps]}
 
@@ -85,6 +91,11 @@ def test_unknown_characters(fuse_unk, byte_fallback, unk_token):
     [
         *({"type": kind} for kind in ["NFC", "NFD", "NFKC", "NFKD", "Lowercase"]),
         {"type": "Replace", "pattern": {"Regex": r" {2,}|\d"}, "content": r"\1"},
+        *({"type": "Strip", "strip_left": left, "strip_right": not left} for left in [False, True]),
+        pytest.param(
+            precompiled(charsmap({"e\u0301": "é", "a": "", "\r": "r", "\t": " ", "ﬁ": "fi", "\u0323": "."})),
+            id="Precompiled",
+        ),
         sequence("normalizers", "NFKC", sequence("normalizers", {"type": "Prepend", "prepend": "▁"})),
         *(
             {"type": "BertNormalizer", "clean_text": on, "handle_chinese_chars": not on}
@@ -119,6 +130,7 @@ QWEN3_5 = (
         *(metaspace(scheme, splits) for scheme in ["always", "first", "never"] for splits in [False, True]),
         {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True},
         sequence("pretokenizers", split(r"\s", "Removed"), metaspace("always")),
+        {"type": "WhitespaceSplit"},
         sequence("pretokenizers", metaspace("first"), {"type": "Digits", "individual_digits": False}),
         {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True, "use_regex": True},
     ],
@@ -153,6 +165,24 @@ def test_bert_post_processor():
     assert_agrees(file(post_processor={"type": "BertProcessing", "cls": ["a", 5], "sep": ["b", 6]}))
 
 
+def unigram(vocab, **settings):
+    return json.dumps({"model": {"type": "Unigram", "unk_id": 0, "vocab": vocab} | settings})
+
+
+def test_unigram_breaks_ties_alike():
+    rng = random.Random(0)
+    tokens = [token for token in trained_model()["vocab"] if token == "<unk>" or rng.random() < 0.9]
+    assert_agrees(unigram([[token, -rng.randint(1, 3)] for token in tokens]), ["<unk>"])
+
+
+def test_damaged_sentencepiece_files():
+    cases = [unigram(vocab) for vocab in ([], {"a": 0}, [["a"]], [["a", "0"]], [["a", 10**400]])]
+    cases += [file(normalizer=precompiled(charsmap({"a": "b"})[:size])) for size in (0, 7, 1000, -1)]
+    for data in cases:
+        with pytest.raises(CheckpointError, match=r"tokenizer\.json is damaged"):
+            Tokenizer.from_json(data, "python").encode("a")
+
+
 @pytest.mark.parametrize("normalized", ["", "normalized"])
 def test_added_tokens(normalized):
     tokens = [
@@ -176,11 +206,11 @@ def test_added_tokens(normalized):
 @pytest.mark.parametrize(
     ("parts", "name"),
     [
-        ({"model": {"type": "Unigram"}}, "Unigram model"),
+        ({"model": {"type": "WordLevel"}}, "WordLevel model"),
         ({"model": {"dropout": 0.1}}, "dropout"),
         ({"model": {"end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
         ({"model": {"novelty": 1}}, "novelty"),
-        ({"normalizer": sequence("normalizers", "NFC", "Precompiled")}, "Precompiled normalizer"),
+        ({"normalizer": sequence("normalizers", "NFC", "Nmt")}, "Nmt normalizer"),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts pre-tokenizer"),
         ({"pre_tokenizer": split("a", "Sideways")}, "Sideways"),
         ({"post_processor": {"type": "RobertaProcessing"}}, "RobertaProcessing post-processor"),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jird.text import unicode
+from jird.text.charsmap import Charsmap
 from jird.text.patterns import read_pattern
 from jird.text.spec import Spec, build, flatten
 
@@ -33,6 +34,11 @@ def _replace(spec: Spec) -> Normalizer:
     return partial(read_pattern(spec).sub, spec.take("content", str).replace("\\", r"\\"))
 
 
+def _strip(spec: Spec) -> Normalizer:
+    left, right = (unicode.SPACES * spec.take(side, bool) for side in ("strip_left", "strip_right"))
+    return lambda text: text.lstrip(left).rstrip(right)
+
+
 def _bert(spec: Spec) -> Normalizer:
     lowercase = spec.take("lowercase", bool)
     steps: list[Normalizer] = []
@@ -56,6 +62,8 @@ _BUILDERS: dict[str, Callable[[Spec], Normalizer]] = {
     "NFD": lambda _: partial(unicode.normalize, "NFD"),
     "NFKC": lambda _: partial(unicode.normalize, "NFKC"),
     "NFKD": lambda _: partial(unicode.normalize, "NFKD"),
+    "Precompiled": Charsmap,
     "Prepend": _prepend,
     "Replace": _replace,
+    "Strip": _strip,
 }

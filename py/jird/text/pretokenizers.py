@@ -101,6 +101,11 @@ def _bert(_: Spec) -> PreTokenizer:
     return lambda text, _: pattern.findall(text)
 
 
+def _whitespace(_: Spec) -> PreTokenizer:
+    pattern = re.compile(f"[^{unicode.SPACES}]+")
+    return lambda text, _: pattern.findall(text)
+
+
 def read_metaspace(spec: Spec) -> tuple[str, str, bool]:
     """The settings that the Metaspace pre-tokenizer and decoder share: (marker, prepend scheme, split)."""
     spec.ignore("str_rep")  # old files repeat the marker here
@@ -128,4 +133,5 @@ _BUILDERS: dict[str, Callable[[Spec], PreTokenizer]] = {
     "Digits": _digits,
     "Metaspace": _metaspace,
     "Split": _split,
+    "WhitespaceSplit": _whitespace,
 }

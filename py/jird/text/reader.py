@@ -14,6 +14,7 @@ from jird.text.normalizers import read_normalizer
 from jird.text.postprocessors import read_post_processor
 from jird.text.pretokenizers import read_pre_tokenizer
 from jird.text.spec import Spec, build, damaged
+from jird.text.unigram import Unigram, split_scores
 from jird.text.wordpiece import WordPiece
 
 Model = Callable[[str], list[int]]
@@ -30,6 +31,7 @@ class Reader:
         spec.choice("version", ("1.0",), "1.0")
         models: dict[str, Callable[[Spec], Model]] = {
             "BPE": lambda spec: BPE(spec, self._vocab, merges),
+            "Unigram": lambda spec: Unigram(spec, self._vocab),
             "WordPiece": lambda spec: WordPiece(spec, self._vocab),
         }
         self._model = build("model", spec.take("model", dict), models)
@@ -94,12 +96,17 @@ def take_apart(data: bytes) -> Parts:
         model.setdefault("type", "BPE")
     elif "max_input_chars_per_word" in model:
         model.setdefault("type", "WordPiece")
-    if model.get("type") not in ("BPE", "WordPiece"):
+    elif "unk_id" in model:
+        model.setdefault("type", "Unigram")
+    if model.get("type") not in ("BPE", "Unigram", "WordPiece"):
         return document, {}, array("I")  # for the reader to refuse
     spec = Spec(f"{model['type']} model", model)
-    vocab = _read_vocab(spec)
+    if model["type"] == "Unigram":
+        vocab, model["scores"] = split_scores(spec.take("vocab", list))
+    else:
+        vocab = _read_vocab(spec)
     del model["vocab"]
-    if model["type"] == "WordPiece":
+    if model["type"] != "BPE":
         return document, vocab, array("I")
     spec.require_off("continuing_subword_prefix")  # or its merges would seem damaged
     merges = number_merges(chain(leading_merges, spec.take("merges", list)), vocab)
