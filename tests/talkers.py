@@ -1,6 +1,7 @@
 """Tiny random models that have the markers of a real family, and a template that shows its calls."""
 
 import json
+import shutil
 
 from transformers import AutoTokenizer
 
@@ -25,6 +26,15 @@ def save_talker(folder, family="llama", template=TEMPLATE, **settings):
     tokenizer.chat_template, tokenizer.bos_token = template, "<|im_start|>"
     tokenizer.save_pretrained(folder)
     return model
+
+
+def save_endless(scripted, folder):
+    """The scripted model, with a song that never ends. Other requests get a turn when its context slides."""
+    shutil.copytree(scripted, folder)
+    config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": 32}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "generation_config.json").write_text(json.dumps({"slide": True, "max_new_tokens": 10**12}))
+    return folder
 
 
 def dictate(model, *texts):

@@ -126,6 +126,7 @@ def test_loading_a_b_a_leaves_nothing_behind(python):
             await model.chat(SING, max_tokens=2)
             model.close()
             del model
+            await js.devices[-1].lost
             result.append(await census())
     """)
     first, _, last = counts

@@ -10,6 +10,8 @@ from subprocess import PIPE
 
 import pytest
 
+from talkers import save_endless
+
 CHAT = [sys.executable, "-m", "jird", "chat"]
 
 
@@ -54,8 +56,8 @@ def test_the_system_message_opens_the_prompt(scripted):
 
 
 @pytest.mark.parametrize("device", ["gpu", "cpu"])
-def test_ctrl_c_stops_the_reply_and_the_chat_goes_on(scripted, device):
-    command = [*CHAT, scripted, "--device", device, "--max-tokens", "2000"]
+def test_ctrl_c_stops_the_reply_and_the_chat_goes_on(scripted, tmp_path, device):
+    command = [*CHAT, save_endless(scripted, tmp_path / "endless"), "--device", device]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], PIPE)
     # Tests that run as a background job ignore Ctrl-C, and would pass that on.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -63,10 +65,12 @@ def test_ctrl_c_stops_the_reply_and_the_chat_goes_on(scripted, device):
         process.stdin.write(b"Sing!\n")
         assert process.stdout.read(1) == b"l"
         process.send_signal(signal.SIGINT)
-        rest, remarks = process.communicate(b"Hi\n", timeout=60)
+        try:
+            rest, remarks = process.communicate(b"Hi\n", timeout=300)
+        finally:
+            process.kill()
     assert process.returncode == 0
     assert re.fullmatch(rb"a (la )*\n<img src=x>Hello\n", rest)
-    assert rest.count(b"la ") < 1999
     assert b"(stopped)" in remarks
 
 
