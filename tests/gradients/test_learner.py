@@ -27,8 +27,8 @@ def losses(metrics):
     return np.array([each.loss for each in metrics])
 
 
-async def follows(architecture, recipe, backend, trained=None, within=1e-3):
-    learner, model = await started(architecture, recipe, backend, trained)
+async def follows(architecture, recipe, backend, trained=None, within=1e-3, **sizes):
+    learner, model = await started(architecture, recipe, backend, trained, **sizes)
     metrics = await run(learner, batches(recipe))
     loss, accuracy, norm = torch_run(model, recipe, trained).T
     assert [each.step for each in metrics] == list(range(1, recipe.steps + 1))
@@ -88,6 +88,12 @@ async def test_a_weight_learns_through_a_frozen_packed_base(open_backend, kind, 
     assert np.array([(each.loss, each.gradient_norm) for each in metrics]) == pytest.approx(
         wanted[:, ::2], abs=1e-3
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_gemma3_with_its_real_head_size_and_a_context_that_fills_its_window(open_backend, kind):
+    sizes = {"head_dim": 256, "sliding_window": SHORT.context, "num_hidden_layers": 2}
+    await follows("gemma3_text", replace(SHORT, steps=4, recompute=True), open_backend(kind), **sizes)
 
 
 async def test_a_long_step_goes_in_parts(open_backend):
@@ -251,7 +257,6 @@ async def test_refusals():
     ("family", "op"),
     [
         ("gpt2", "LayerNorm"),
-        ("gemma3_text", "attention with a window"),
         ("lfm2", "ShortConvolution"),
         ("qwen3_5_text", "DeltaRule"),
         ("gemma4_text", "tanh"),

@@ -15,7 +15,7 @@ from jird.train import scratch
 from jird.train.learner import Learner
 from jird.weights import Config, Stored, Weights
 
-ARCHITECTURES = ["nanogpt-v1", "nanogpt-v2", "llama", "qwen2", "qwen3"]
+ARCHITECTURES = ["nanogpt-v1", "nanogpt-v2", "llama", "qwen2", "qwen3", "gemma3_text"]
 VOCABULARY = 263
 
 
@@ -77,15 +77,16 @@ def twins(architecture, format=g.F32, **settings):
         model = NanoGPT(config)
     else:
         with TemporaryDirectory() as folder:
-            model = save_tiny(folder, architecture, **settings)
+            # PyTorch would give the padding token's row no gradient, and here it is a token like any other.
+            model = save_tiny(folder, architecture, pad_token_id=None, **settings)
         config = model.config.to_dict()
     tensors = {name: Stored("", "F32", tuple(each.shape), 0, 0) for name, each in model.named_parameters()}
     return find_family(Config(config))(Config(config), Weights(tensors, format)), model
 
 
-async def started(architecture, recipe, backend, trained=None):
+async def started(architecture, recipe, backend, trained=None, **sizes):
     """A learner that has its weights, and PyTorch's model."""
-    network, model = twins(architecture)
+    network, model = twins(architecture, **sizes)
     learner = Learner(network, recipe, trained)
     await learner.start(backend)
     for name, parameter in model.named_parameters():
