@@ -13,6 +13,7 @@ from lessons import CHATS, IDS, assert_close, chat, logits, torch_logits, traine
 from safetensors.numpy import load_file
 
 import jird
+from checkpoints import save_tiny
 from jird import train
 from jird.train import keeping
 from jird.train.batches import Batches, Examples, encode_chat
@@ -75,6 +76,42 @@ def test_an_epoch_has_each_target_of_a_chat_once_and_only_true_neighbours(seed):
     ids, targets = Batches(examples, len(examples), context, seed)[3]
     assert np.array_equal(ids[targets >= 0] + 1, targets[targets >= 0]) and (targets >= 0).any(axis=1).all()
     assert sorted(targets[targets > len(text)]) == [t for each in chats for t in each[1:] if t >= 0]
+
+
+async def test_chats_that_are_cut_bring_a_notice_with_the_context_that_would_do(base, tmp_path):
+    async def notices(name, data, **options):
+        (await train.start(data, out=tmp_path / name, base=base, lora=1, device="cpu", **options)).close()
+        with closing(await train.resume(tmp_path / name)) as run:
+            return run.info.notices
+
+    long = chat("Who?", "Z" * 600)
+    text = transformers.AutoTokenizer.from_pretrained(base).apply_chat_template(long, tokenize=False)
+    need = len(transformers.AutoTokenizer.from_pretrained(base)(text.rstrip()).input_ids) - 1
+    data = [*CHATS, {"messages": long}]
+    (notice,) = await notices("usual", data)
+    assert "512 tokens is too short for 1 of the 3 chats" in notice and f"context of {need}," in notice
+    assert await notices("short", data, context=need - 1) and not await notices("enough", data, context=need)
+    (notice,) = await notices("beyond", [{"messages": chat("Who?", "Z" * 1100)}])
+    assert notice.endswith(". Shorten the chats.")
+
+
+@pytest.mark.parametrize("family", ["gpt2", "lfm2", "qwen3_5_text", "gemma3", "gemma4_text"])
+async def test_a_family_that_cannot_be_trained_is_named(tmp_path, family):
+    save_tiny(tmp_path, family)
+    with pytest.raises(jird.UnsupportedError, match=f"is a {family} model, which Jird cannot train"):
+        await train.estimate(base=tmp_path, lora=1, device="cpu")
+
+
+async def test_gemma3_is_tuned_within_its_window(tmp_path):
+    save_tiny(base := tmp_path / "base", "gemma3_text", sliding_window=48)
+    with pytest.raises(jird.UnsupportedError, match="window of 48"):
+        await train.start(CHATS, out=tmp_path / "long", base=base, context=49, **QUICK)
+    run = await trained(CHATS, tmp_path / "whole", base=base, **QUICK | {"log_every": 20})
+    assert run.history[-1].sample == "Zorb."
+    assert_close(await logits(run.info.source), torch_logits(opened(run.info.source)))
+    run = await trained(CHATS, tmp_path / "lora", base=base, lora=2, **QUICK | {"steps": 3})
+    theirs = peft.AutoPeftModelForCausalLM.from_pretrained(run.info.source)
+    assert_close(await logits(run.info.source), torch_logits(theirs))
 
 
 @pytest.mark.parametrize("options", [{}, {"train_layers": [-1], "dtype": "q8"}])

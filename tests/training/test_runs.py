@@ -5,6 +5,7 @@ import io
 import shutil
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,7 +175,8 @@ async def test_cancelling_and_closing(tmp_path):
     with pytest.raises(jird.RequestError, match="closed"):
         await run.train(on_metrics=lambda _: run.close())
     with closing(await train.resume(tmp_path)) as run:
-        assert run.info.step == 4
+        assert (run.info.step, run.info.saved_step) == (4, None)
+        assert (await run.train(steps=0)).saved_step == 4
 
 
 @pytest.mark.full
@@ -256,3 +258,9 @@ async def test_wrong_options_are_refused_and_write_nothing(tmp_path, monkeypatch
     with pytest.raises(jird.JirdError, match=message):
         await train.start(TEXTS, out=tmp_path, **TINY | options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("out", ["", "a\0b", Path("a\0b"), None])
+async def test_a_name_that_no_folder_can_have_is_refused(out):
+    with pytest.raises(jird.RequestError, match="A run is named by"):
+        await train.start(TEXTS, out=out, **TINY)

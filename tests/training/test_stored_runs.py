@@ -1,6 +1,7 @@
-"""A run as version 1 stored it in a browser, which every later release must resume.
+"""Runs as version 1 stored them in a browser, which every later release must resume.
 
-run-v1.json has each record. It gives a weight or a moment by its shape, and `values` makes that up.
+run-v1.json has each record of a new model's, and adapter-run-v1.json of an adapter's over that model. They
+give a weight or a moment by its shape, and `values` makes that up.
 """
 
 import json
@@ -15,7 +16,12 @@ import safetensors.numpy
 import jird
 from jird import train
 
-PINNED = json.loads((Path(__file__).parent / "run-v1.json").read_text(encoding="utf-8"))
+PINNED, PINNED_ADAPTER = (
+    json.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+    for name in ("run-v1.json", "adapter-run-v1.json")
+)
+DATA = [{"text": "The owl waits on the log."}]
+ADAPTER = {"base": "trained:Old run", "lora": 2, "steps": 4, "lr": 0.05, "sample_tokens": 0, "device": "cpu"}
 
 
 def values(name, given):
@@ -25,8 +31,8 @@ def values(name, given):
     return (wave**2 if name.endswith(".v") else wave).reshape(given["shape"]).astype(np.float32)
 
 
-def records():
-    for group, files in PINNED["groups"].items():
+def records(pinned):
+    for group, files in pinned["groups"].items():
         for name, content in files.items():
             if name.endswith(".safetensors"):
                 yield group, name, safetensors.numpy.save({key: values(key, v) for key, v in content.items()})
@@ -47,14 +53,26 @@ async def assert_it_goes_on(name):
 
 
 async def test_a_run_of_version_1_resumes_in_a_browser(store):
-    for record in records():
+    for record in records(PINNED):
         await store.put(*record)
     assert [info.name for info in await train.runs()] == ["Old run"]
     await assert_it_goes_on("Old run")
 
 
+async def test_an_adapter_of_version_1_loads_and_the_same_request_goes_on_with_it(store):
+    for record in [*records(PINNED), *records(PINNED_ADAPTER)]:
+        await store.put(*record)
+    await assert_it_goes_on("Old run")
+    with closing(await jird.load("trained:Old adapter", device="cpu")) as model:
+        assert model.adapter == "default"
+    with closing(await train.start(DATA, out="Old adapter", **ADAPTER)) as run:
+        assert (run.info.step, run.info.saved_step, run.info.adapter) == (2, 2, True)
+        await run.train()
+    assert [each.loss for each in run.history] == pytest.approx(PINNED_ADAPTER["losses"], abs=1e-4)
+
+
 async def test_a_run_of_version_1_resumes_on_disk_and_a_later_one_is_left_alone(tmp_path):
-    for group, name, data in records():
+    for group, name, data in records(PINNED):
         (folder := tmp_path / group.partition("+")[2]).mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
     await assert_it_goes_on(tmp_path)

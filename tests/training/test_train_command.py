@@ -56,6 +56,16 @@ def test_a_lora_is_trained_merged_and_chatted_with(base, tmp_path):
     assert failed.returncode == 1 and failed.stderr.startswith("jird: ") and "none.txt" in failed.stderr
 
 
+def test_chats_that_are_cut_are_told_of(base, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "chats.json").write_text(json.dumps(CHATS))
+    train.add_arguments(parser := ArgumentParser())
+    command = ["chats.json", f"--from={base}", "--out=cut", "--context=16", "--steps=1", "--device=cpu"]
+    train.run(parser.parse_args(command))
+    assert "too short for 2 of the 2 chats" in capsys.readouterr().err
+
+
 def test_a_merge_is_checked_first_and_goes_into_the_revision_that_was_trained(base, tmp_path, monkeypatch):
     folders = {"v2": base, "main": tmp_path / "nothing"}
     monkeypatch.setattr(host, "open_hub", lambda repository, *_: LocalFolder(folders[repository.revision]))

@@ -149,6 +149,10 @@ export interface RunInfo {
   nbytes: number;
   /** Seconds since 1970. */
   updated: number;
+  /** That of the model at `source`. After a cancel or a crash it is behind, until `train({ steps: 0 })`. */
+  savedStep: number | null;
+  /** What a user should know about how the data is used, such as that chats are cut to fit the context. */
+  notices: string[];
 }
 
 export interface RunEstimate {

@@ -94,6 +94,8 @@ async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
         )
     finally:
         show_status("")
+    for notice in run.info.notices:
+        say(notice)
     if run.info.step == run.info.steps:
         say(f"The run in {arguments.out} has taken all its steps. To train anew, choose another --out.")
     elif run.info.step:

@@ -51,6 +51,11 @@ def encode_chat(chat: Chat, language: Language) -> Iterator[Array]:
     yield np.array(tokens, np.int32)
 
 
+def context_needed(tokens: Array) -> int:
+    """For the last token that is learned to see all before it."""
+    return int(np.flatnonzero(tokens >= 0).max(initial=0))
+
+
 @dataclass(frozen=True)
 class Examples:
     tokens: Array  # i32

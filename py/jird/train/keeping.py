@@ -43,6 +43,7 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)
     request: str = ""  # a digest of the data, and of the options that cannot change
     chats: bool = False  # whether the data has any
+    notices: list[str] = field(default_factory=list)
     created: float = field(default_factory=time.time)
 
 
@@ -70,7 +71,7 @@ class Kept:
     """A run's folder: the saved model at the top, and a folder each for its start and its checkpoint."""
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
-        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+        if not isinstance(name, str | os.PathLike) or not os.fspath(name) or "\0" in os.fspath(name):
             raise RequestError(f"A run is named by its folder, or in a browser by a string, not by {name!r}.")
         self.shelf = host.open_shelf(name)
         self.start = self.shelf / RUN
@@ -162,6 +163,8 @@ class Kept:
             parameters=record.parameters,
             nbytes=sum(each.nbytes for each in (record, manifest, saved) if each),
             updated=(manifest or record).created,
+            saved_step=saved.step if saved else None,
+            notices=tuple(record.notices),
         )
 
     async def delete(self) -> None:

@@ -68,10 +68,7 @@ class Learner:
         try:
             self.graphs = Graphs(self.network, [self.weights[name] for name in self.trained], recipe)
         except NoRuleError as error:
-            raise UnsupportedError(
-                f"Jird cannot train this model: it has no gradient for {error}. "
-                "It trains llama, qwen2, qwen3 and nanogpt models."
-            ) from None
+            raise UnsupportedError(f"Jird cannot train this model: it has no gradient for {error}.") from None
         self.outputs = self.graphs.step
         kept = (each for weight, moments in self.graphs.moments.items() for each in (weight, *moments))
         self._kept = {weight.name: weight for weight in kept}

@@ -35,6 +35,8 @@ class RunInfo:
     parameters: int  # that are trained
     nbytes: int  # that are stored
     updated: float  # seconds since 1970
+    saved_step: int | None  # of the model at `source`, which is behind `step` after a cancel or a crash
+    notices: tuple[str, ...]  # what a user should know about how the data is used
 
 
 @dataclass(frozen=True)

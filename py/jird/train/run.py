@@ -1,6 +1,5 @@
 """A run: steps, log points and checkpoints."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
@@ -8,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from jird.compiler import Backend, NumPyBackend
+from jird.compiler import Backend
 from jird.errors import DeviceError, RequestError
 from jird.graph import Array
 from jird.tasks.results import Progress
@@ -23,7 +22,6 @@ from jird.train.settings import Listener, Settings, listener
 from jird.train.subject import Subject
 
 BURST = 0.5  # seconds of steps that are queued at once, and so the longest that a pause waits
-BREATH = 0.003  # seconds: the shortest sleep for which Pyodide sets a timer
 CHECKPOINT_SECONDS = 10  # between checkpoints at the least
 CHECKPOINT_SHARE = 0.05  # of the time that they may take
 VALIDATION_BATCHES = 4
@@ -154,10 +152,6 @@ class Run:
         done = await self._learner.metrics()
         self._recent += [[each.loss, each.accuracy, each.gradient_norm] for each in done if not each.skipped]
         self._pace = max((perf_counter() - start) / steps, 1e-6)
-        if isinstance(self._backend, NumPyBackend):
-            # Pyodide queues more turns than it uses, and a page's message waits for all of them. They pile up
-            # for as long as the worker is never idle.
-            await asyncio.sleep(BREATH)
 
     async def _measure(self) -> Metrics:
         settings, step = self._settings, self._learner.steps

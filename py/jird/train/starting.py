@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
@@ -20,7 +21,7 @@ from jird.text import ChatTemplate
 from jird.text.learn import learn_tokenizer
 from jird.train import scratch
 from jird.train.base import Base
-from jird.train.batches import Examples, encode_chat, encode_text
+from jird.train.batches import Examples, context_needed, encode_chat, encode_text
 from jird.train.data import Corpus, DataError, read_corpus, split
 from jird.train.keeping import Kept, Record
 from jird.train.results import RunEstimate
@@ -70,7 +71,7 @@ async def start(
         if settings.base and not settings.lora:
             base.require_floats()
             files = await base.text_files() | taught
-        settings, examples, held = _examples(corpus, language, base, settings)
+        settings, examples, held, notices = _examples(corpus, language, base, settings)
         sets = {"training": examples, "validation": held}
         arrays = {
             f"{name}.{part}": array for name, each in sets.items() for part, array in vars(each).items()
@@ -81,7 +82,7 @@ async def start(
             tell(subject.estimate)
             model, nbytes = str(base.name or settings.arch), sum(map(len, files.values()))
             facts = bool(settings.lora), subject.parameters, nbytes, asdict(subject.settings)
-            await kept.begin(Record(model, *facts, request, bool(corpus.chats)), files)
+            await kept.begin(Record(model, *facts, request, bool(corpus.chats), notices), files)
 
         sampler = Sampler(language, settings, bool(corpus.chats))
         return await open_run(kept, base, settings, (examples, held), sampler, report, begin)
@@ -133,9 +134,11 @@ async def estimate(*, token: str | None = None, **options: Any) -> RunEstimate:
 
 
 async def _open_base(settings: Settings, files: dict[str, bytes], token: str | None) -> Base:
-    if settings.base:
-        return await Base.open(open_source(settings.base, settings.revision, token))
-    return await Base.open(Source("", MemoryFolder("the new model", files), None), fresh=True)
+    if not settings.base:
+        return await Base.open(Source("", MemoryFolder("the new model", files), None), fresh=True)
+    base = await Base.open(open_source(settings.base, settings.revision, token))
+    base.require_trainable()
+    return base
 
 
 async def _language(base: Base, settings: Settings, chats: bool) -> tuple[Language, dict[str, bytes]]:
@@ -166,15 +169,16 @@ def _config(settings: Settings, vocabulary: int) -> dict[str, bytes]:
 
 def _examples(
     corpus: Corpus, language: Language, base: Base, settings: Settings
-) -> tuple[Settings, Examples, Examples]:
-    """The settings with what the data decides, and the examples to train and to validate on."""
+) -> tuple[Settings, Examples, Examples, list[str]]:
+    """The settings with what the data decides, the examples to train and to validate on, and any notice."""
     share = 0.1 if settings.validation is None else settings.validation
     few = settings.validation is None and len(corpus.chats) < FEW_CHATS
     texts = split([encode_text(text, language) for text in corpus.texts], share, settings.seed)
-    chats = [
-        [tokens for chat in part for tokens in encode_chat(chat, language)]
+    encoded = [
+        [list(encode_chat(chat, language)) for chat in part]
         for part in split(corpus.chats, 0 if few else share, settings.seed, whole=True)
     ]
+    chats = [[tokens for chat in part for tokens in chat] for part in encoded]
     network = base.network(F32)
     longest_text = min(sum(map(len, texts[0])), USUAL_CONTEXT)
     longest = max([longest_text, *(min(len(tokens), LONGEST_CHAT) for part in chats for tokens in part)])
@@ -189,7 +193,19 @@ def _examples(
             f"The tokenizer of {base.name} gives the id {highest}, for which it has no row."
         )
     prompt = _opening(corpus) if settings.prompt is None else settings.prompt
-    return replace(settings, context=context, prompt=prompt).fitted(len(examples)), examples, held
+    needs = [max(map(context_needed, chat)) for part in encoded for chat in part]
+    notices = list(_cuts(needs, context, network.longest_context if base.name else math.inf))
+    return replace(settings, context=context, prompt=prompt).fitted(len(examples)), examples, held, notices
+
+
+def _cuts(needs: list[int], context: int, most: float) -> Iterator[str]:
+    """A notice, if any chat needs more than the context."""
+    if cut := sum(need > context for need in needs):
+        remedy = f"Give a context of {max(needs):,}, or shorten" if max(needs) <= most else "Shorten"
+        yield (
+            f"The context of {context:,} tokens is too short for {cut:,} of the {len(needs):,} chats. Such a "
+            f"chat is cut into pieces, so a reply may be learned without its question. {remedy} the chats."
+        )
 
 
 def _opening(corpus: Corpus) -> str:
