@@ -5,11 +5,13 @@ import json
 import re
 import zipfile
 
+import peft
 import pytest
 import torch
 from page_driver import AXE, PHONE, SERIOUS, SIDEWAYS, TOO_SMALL, App, upload
 from playwright.sync_api import expect
 from training_gate import GATE
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from data_files import TEXTS, docx, parquet, pdf
 
@@ -20,6 +22,21 @@ DROP = """() => {
   dataTransfer.items.add(new File(["Hello"], "dropped.txt"));
   dispatchEvent(new DragEvent("drop", { dataTransfer }));
 }"""
+CATCH_ZIP = """() => {
+  const { createObjectURL } = URL;
+  window.zip = new Promise((resolve) => {
+    URL.createObjectURL = (blob) => (resolve(blob.bytes().then(Array.from)), createObjectURL(blob));
+  });
+}"""
+# An endless run, which is cancelled once it has a checkpoint that is newer than its model.
+CUT_OFF = """async (text) => {
+  const { train } = await import("./jird.js");
+  const options = { out: "cut", size: "tiny", batch: 1, steps: 1e7, checkpointEvery: 1 };
+  const run = await train.start([{ text }], options);
+  await run.train({ steps: 1 });
+  await run.train({ onStep: ({ step }) => step > 2 && run.close() }).catch(() => {});
+}"""
+MARK = "jird:run-1", '{"name":"tale","training":true}'  # in sessionStorage; later releases must read it
 
 
 def shows(app, locator):
@@ -50,6 +67,11 @@ def start_run(app, file, options):
 
 
 def downloaded(app):
+    """Firefox saves a blob too, but Playwright gives no event for that."""
+    if app.page.context.browser.browser_type.name == "firefox":
+        app.page.evaluate(CATCH_ZIP)
+        app.button("Download").click()
+        return zipfile.ZipFile(io.BytesIO(bytes(app.page.evaluate("zip"))))
     with app.page.expect_download() as download:
         app.button("Download").click()
     return zipfile.ZipFile(io.BytesIO(download.value.path().read_bytes()))
@@ -81,6 +103,7 @@ def train_reload_and_chat(app):
     status(app, f"^Paused · Step {paused + 1} of")
     app.button("Resume").click()
     status(app, f"^Step {paused + 2} of")
+    assert app.page.evaluate("(key) => sessionStorage.getItem(key)", MARK[0]) == MARK[1]
     app.page.reload()
     status(app, f"^Step {paused + 2} of")  # it goes on by itself, from its checkpoint
     gate(None)
@@ -104,6 +127,8 @@ def test_train_reload_resume_and_chat(new_app):
     app.button("Delete tale").click()
     app.button("Delete").click()
     expect(app.region("Your runs")).to_be_hidden()
+    app.button("New chat").click()
+    expect(app.page.locator("#model")).not_to_contain_text("tale")
 
 
 @pytest.mark.full
@@ -113,6 +138,35 @@ def test_the_same_on_webgpu(visit, address, browser):
         page.add_init_script(GATE)
         page.goto(f"{address}#/train")
         train_reload_and_chat(App(page))
+
+
+@pytest.mark.full
+def test_runs_that_were_cut_off(new_app):
+    app = new_app("#/train", python=True)
+    app.page.evaluate(CUT_OFF, TALE)
+    waiting = []
+    app.page.context.route("**/pyodide.mjs", lambda route: waiting.append(route))
+    app.page.evaluate("(mark) => sessionStorage.setItem(...mark)", [MARK[0], MARK[1].replace("tale", "cut")])
+    with app.page.context.expect_event("request", lambda request: request.url.endswith("pyodide.mjs")):
+        app.page.reload()
+    app.button("Cancel").click()  # while Python is kept from starting
+    waiting[0].continue_()
+    app.button("Open cut").click()
+    step = status(app, r"^Paused · Step \d+ of [\d,]+$")
+    expect(app.button("Chat")).to_be_hidden()
+    check_access(app)
+    app.button("Save the model").click()
+    assert status(app, "Saved on this device") == step > 1
+    expect(app.button("Chat")).to_be_visible()
+
+    app.button("All runs").click()
+    app.pick("Add files", [upload(f"{'物語' * 20}{number}.txt", b"A tale.") for number in range(7)])
+    app.button("Remove all").click()
+    options, quiz = SMALLEST | {"Steps": 1, "Vocabulary": 260}, b"Question;Answer\nWho digs?;A jird."
+    start_run(app, upload(f"{'物語' * 20}.csv", quiz), options)
+    assert status(app, "^Finished") == 1
+    expect(app.page.get_by_text("too short for 1 of the 1 chats")).to_be_visible()
+    check_access(app)
 
 
 @pytest.mark.full
@@ -187,3 +241,32 @@ def test_fine_tuning_a_model_of_the_catalogue(new_app):
     app.settings({"Temperature": "0", "Longest reply, in tokens": "20"})
     app.button("Chat").click()
     assert app.ask("Who digs?") == "A jird."
+
+
+@pytest.mark.full
+def test_smollm2_is_fine_tuned_and_inspected_on_webgpu(visit, smollm2, tmp_path):
+    turns = {"system": "Hi.", "user": "Who digs?", "assistant": "A jird."}
+    messages = [{"role": role, "content": content} for role, content in turns.items()]
+    with visit("chromium", hub_model="smollm2", path="#/train") as page:
+        app = App(page)
+        page.get_by_label("Fine-tune").check()
+        options = {"Steps": 2, "Sample length, in tokens": 0}
+        start_run(app, upload("quiz.jsonl", json.dumps({"messages": messages}).encode()), options)
+        for step in ("^Step 0", "^Step 1", "^Finished"):  # each may take a minute
+            status(app, f"{step}|^Finished")
+        first, last = re.findall(r"\d+\.\d+", app.region("Loss").locator("svg title").text_content())
+        assert float(last) < float(first)
+        downloaded(app).extractall(tmp_path)
+
+        app.button("Inspect").click()
+        app.page.get_by_role("form", name="Text to inspect").get_by_role("button").click()
+        candidates = page.get_by_role("list", name="Candidates")
+        shows(app, candidates)
+        expect(app.region("Layers")).to_have_attribute("aria-busy", "false")
+        check_access(app)
+        word, share = candidates.get_by_role("button").first.locator("> *").all_text_contents()
+
+    model = peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(smollm2).float(), tmp_path)
+    ids = AutoTokenizer.from_pretrained(smollm2)("The capital of France is", return_tensors="pt").input_ids
+    chance = model(ids).logits[0, -1].softmax(-1).max().item()
+    assert word == "·Paris" and float(share.strip("%")) / 100 == pytest.approx(chance, abs=0.05)  # at q8

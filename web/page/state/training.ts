@@ -11,6 +11,7 @@ import {
   type TrainProgress,
   train,
 } from "../../jird.js";
+import { lastUsed, picked } from "./catalogue.ts";
 import { isAbort, running, unload } from "./engine.ts";
 import { download } from "./files.ts";
 import { announcement, attempt, problem, report } from "./notices.ts";
@@ -30,7 +31,7 @@ export const runs = signal<RunInfo[] | undefined>(undefined);
 
 /** It is this tab's own, so that a second tab does not take up the same run. */
 const mark = stored(
-  "run",
+  "run-1",
   v.nullable(v.object({ name: v.string(), training: v.boolean() })),
   null,
   "sessionStorage",
@@ -52,7 +53,7 @@ export function begin(files: File[], options: TrainOptions): Promise<void> {
   return work(options.out, (watching) => train.start(files, { ...options, ...watching }));
 }
 
-/** Takes so many steps, by default all that are left. */
+/** Takes so many steps, by default all that are left, and saves the model. */
 export async function goOn(steps?: number): Promise<void> {
   const { name, state } = shown.value ?? {};
   if (name && state === "resting") await work(name, (watching) => train.resume(name, watching), steps);
@@ -78,12 +79,16 @@ export function leave(): void {
   mark.value = null;
 }
 
-/** Shows a stored run, without taking up its memory. */
-export async function open(name: string): Promise<void> {
-  const [history] = await Promise.all([train.history(name), listRuns()]);
+/** Shows a stored run, without taking up its memory. It gives false if the user has moved on meanwhile. */
+export async function open(name: string): Promise<boolean> {
   release();
+  controller = new AbortController();
+  const { signal } = controller;
+  const [history] = await Promise.all([train.history(name), listRuns()]);
+  if (signal.aborted) return false;
   shown.value = { name, state: "resting", history, info: runs.value?.find((run) => run.name === name) };
   remember(false);
+  return true;
 }
 
 /** Comes back to the run that this tab had open, and goes on with it if it was training. */
@@ -92,12 +97,11 @@ export async function restoreRun(): Promise<void> {
   const { name, training } = mark.value;
   shown.value = { name, state: "preparing", history: [] };
   try {
-    await open(name);
+    if ((await open(name)) && training) await goOn();
   } catch (error) {
-    leave();
+    if (shown.value?.name === name) leave();
     report(error, "The run could not be opened");
   }
-  if (training) await goOn();
 }
 
 export async function listRuns(): Promise<void> {
@@ -113,6 +117,8 @@ export const discard = ({ name, source }: RunInfo) =>
   attempt("The run was not deleted", async () => {
     if (running.value?.choice.source === source) await unload();
     await train.remove(name);
+    if (picked.value?.source === source) picked.value = undefined;
+    if (lastUsed.value?.source === source) lastUsed.value = null;
     await listRuns();
   });
 
@@ -130,7 +136,7 @@ async function work(name: string, opener: Opener, steps?: number): Promise<void>
     if (signal.aborted) return run.close();
     live = run;
     update({ state: "training", info: run.info, history: run.history });
-    remember(!steps);
+    remember(steps === undefined);
     const follow = () => update({ info: run.info, history: run.history });
     const info = await run.train({ steps, onStep: follow, onMetrics: follow, signal });
     update({ state: "resting", info, history: run.history });

@@ -11,6 +11,7 @@ import {
   found,
   removeFile,
   SAMPLES,
+  setFiles,
   takeSample,
 } from "../../state/dataset.ts";
 import { count, facts } from "../../state/words.ts";
@@ -50,7 +51,8 @@ export function Data() {
             ))}
             {all.length > LISTED && (
               <li>
-                <small>{facts(`${count(all.length, "file")} in all`, amount(all))}</small>
+                <small class="about">{facts(`${count(all.length, "file")} in all`, amount(all))}</small>
+                <Button onClick={() => setFiles([])}>Remove all</Button>
               </li>
             )}
           </ul>

@@ -1,13 +1,24 @@
 // One run: how far it is, its controls, its curves and what it writes.
 
 import { useSignal } from "@preact/signals";
-import { ArrowLeft, Download, MessageCircle, Pause, Play, ScanSearch, StepForward, X } from "lucide-preact";
+import {
+  ArrowLeft,
+  Download,
+  MessageCircle,
+  Pause,
+  Play,
+  Save,
+  ScanSearch,
+  StepForward,
+  X,
+} from "lucide-preact";
 import { useEffect, useRef } from "preact/hooks";
 import type { Metrics, RunInfo } from "../../../jird.js";
 import { startModel } from "../../state/engine.ts";
 import { go } from "../../state/route.ts";
 import { goOn, leave, pause, release, type Shown, save } from "../../state/training.ts";
 import { bytes, duration, facts, number } from "../../state/words.ts";
+import { Banner } from "../Banners.tsx";
 import { Button, Facts } from "../controls.tsx";
 import { occupied } from "../ModelCard.tsx";
 import { LossChart } from "./LossChart.tsx";
@@ -40,7 +51,7 @@ export function OpenRun({ run }: { run: Shown }) {
             <h2 ref={heading} tabIndex={-1}>
               {name}
             </h2>
-            <small>{info ? kindOf(info) : "A new run"}</small>
+            <small>{info ? kindOf(info) : "Getting ready"}</small>
           </div>
           <Button class="quiet" icon={state === "resting" ? ArrowLeft : X} onClick={leave}>
             {state === "resting" ? "All runs" : "Cancel"}
@@ -50,9 +61,12 @@ export function OpenRun({ run }: { run: Shown }) {
         <small id="run-status">{status(run)}</small>
         <div class="row">
           {state !== "preparing" && !finished && <Controls state={state} />}
-          {state === "resting" && info?.source && <Uses info={info} source={info.source} first={finished} />}
+          {state === "resting" && info && <Uses info={info} first={finished} />}
         </div>
       </section>
+      {info?.notices.map((notice) => (
+        <Banner key={notice} title="" detail={notice} />
+      ))}
       <section class="card stack" aria-label="Loss">
         <h2>Loss</h2>
         <p>How much the next token surprises it. Validation uses text that it never trains on.</p>
@@ -90,7 +104,18 @@ function Controls({ state }: Pick<Shown, "state">) {
   );
 }
 
-function Uses({ info, source, first }: { info: RunInfo; source: string; first: boolean }) {
+/** The saved model, unless the run was cut off with a checkpoint that is newer. */
+const currentSource = ({ source, savedStep, step }: RunInfo) => ((savedStep ?? 0) < step ? null : source);
+
+function Uses({ info, first }: { info: RunInfo; first: boolean }) {
+  const source = currentSource(info);
+  if (!source) {
+    return info.step ? (
+      <Button class={first ? "primary" : ""} icon={Save} disabled={occupied} onClick={() => goOn(0)}>
+        Save the model
+      </Button>
+    ) : null;
+  }
   const use = (view: string) => () => {
     release();
     startModel({ source });
@@ -120,7 +145,8 @@ function status({ state, progress, info, history }: Shown): string {
   const left = last && (last.secondsLeft * (info.steps - info.step)) / (info.steps - last.step);
   if (state === "training") return facts(steps, left && `${duration(left)} left`);
   if (state === "pausing") return facts(steps, "Saving…");
-  return facts(info.step < info.steps ? "Paused" : "Finished", steps, info.source && "Saved on this device");
+  const saved = currentSource(info) && "Saved on this device";
+  return facts(info.step < info.steps ? "Paused" : "Finished", steps, saved);
 }
 
 function figures(metrics: Metrics) {

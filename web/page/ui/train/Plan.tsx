@@ -46,7 +46,10 @@ const FIELDS: Record<Flow, Fields> = {
     ...SHARED,
   },
 };
+/** The estimate of a fine-tune can only guess these. */
+const BY_THE_DATA: Options = { steps: undefined, batch: undefined, context: undefined };
 const RANK = 8;
+const LONGEST_STEM = 160; // once it is percent-encoded, as storage keeps it
 const TYPING = 300; // milliseconds
 
 /** What the user has set. It stays while they look elsewhere, or when a start fails. */
@@ -67,6 +70,7 @@ export function Plan() {
     begin(files.value, { ...options, column: column.value || undefined, out: out?.trim() || name });
   };
   const filled = (estimate?.options ?? {}) as Options;
+  const usual = options.size ? filled : { ...filled, ...BY_THE_DATA };
   return (
     <form class="card stack" aria-label="Model" onSubmit={start}>
       <h2>{options.size ? "How large it is" : "What it starts from"}</h2>
@@ -104,7 +108,7 @@ export function Plan() {
                   id={id}
                   kind={kind}
                   value={mine.value[key as keyof Options]}
-                  usual={filled[key as keyof Options]}
+                  usual={usual[key as keyof Options]}
                   onValue={(value) => set({ [key]: value })}
                 />
               )}
@@ -138,14 +142,14 @@ function defaults(): Options {
   return { size: deviceKind.value === "cpu" ? "tiny" : "small" };
 }
 
-function figures(estimate: RunEstimate | undefined, { steps }: Options): Record<string, string> {
+function figures(estimate: RunEstimate | undefined, { steps, context }: Options): Record<string, string> {
   const show = (words: (amount: number) => string, amount?: number) =>
     amount === undefined ? "–" : amount ? words(amount) : "None";
   const [Parameters, Memory] = [show(compact, estimate?.parameters), show(bytes, estimate?.memoryBytes)];
   return flow.value === "tune"
     ? {
         "Trained parameters": Parameters,
-        "Memory, at most": Memory,
+        [context ? `Memory at ${number(context)} tokens` : "Memory"]: Memory,
         Download: show(bytes, estimate?.downloadBytes),
       }
     : { Parameters, Memory, Steps: show(number, steps) };
@@ -174,8 +178,10 @@ function useEstimate(options?: Options) {
 
 /** After the first file, and unlike any run's. */
 function freeName(): string {
-  const words = files.value[0]?.name.replace(/\.\w+$/, "").match(/[\p{L}\p{N}]+/gu);
-  const stem = words?.join("-").slice(0, 40) ?? "my-model";
+  const words = files.value[0]?.name.replace(/\.\w+$/, "").match(/[\p{L}\p{M}\p{N}]+/gu);
+  const letters = [...(words?.join("-") ?? "my-model")].slice(0, 40);
+  while (encodeURIComponent(letters.join("")).length > LONGEST_STEM) letters.pop();
+  const stem = letters.join("");
   const taken = new Set(runs.value?.map(({ name }) => name));
   let name = stem;
   for (let copy = 2; taken.has(name); copy++) name = `${stem}-${copy}`;
@@ -206,7 +212,7 @@ function Input({ id, kind, value, usual, onValue }: InputProps) {
   const shared = {
     id,
     defaultValue: String(value ?? ""),
-    placeholder: String(usual || (kind === "real" ? 0 : "Auto")),
+    placeholder: String(usual ?? "Auto"),
   };
   const read = ({ value }: HTMLInputElement) =>
     onValue(!value ? undefined : kind === "text" ? value : +value);
