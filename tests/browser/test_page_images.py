@@ -21,6 +21,20 @@ TRANSFER = """([kind, bytes, texts]) => {
   const event = new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, options);
   return document.getElementById("prompt").dispatchEvent(event);
 }"""
+# Until `finish`, no file is read.
+SLOW_READ = """() => {
+  const { readAsDataURL } = FileReader.prototype;
+  const finished = new Promise((resolve) => (window.finish = resolve));
+  FileReader.prototype.readAsDataURL = async function (file) {
+    await finished;
+    readAsDataURL.call(this, file);
+  };
+}"""
+# In the worker: until `finish`, nothing is fetched.
+SLOW_FETCH = """() => {
+  const { fetch } = self, finished = new Promise((resolve) => (self.finish = resolve));
+  self.fetch = (...given) => finished.then(() => fetch(...given));
+}"""
 
 
 def file(name, data):
@@ -48,11 +62,22 @@ def test_an_image_waits_for_a_model_that_sees_and_stays_with_its_chat(new_app, w
     app.start("./models/seeing/")
     app.wait_for_model()
     app.settings({"Longest reply": "6", "Temperature": "0"})
+    (worker,) = app.page.workers
+    worker.evaluate(SLOW_FETCH)
     app.button("Send").click()
+    expect(app.reply.get_by_role("progressbar", name="the model that sees: 0 kB of 420 kB")).to_be_visible()
+    worker.evaluate("finish()")
     messages = [asking(part(ICON), "What?")]
     used = seeing.inputs(messages)["input_ids"].shape[1] + 6
     expect(app.page.locator("#context")).to_contain_text(f" {used} / ")
     app.answer()
+
+    app.settings({"System prompt for this chat": "Be brief."})
+    app.pick("Add an image", file("rule.png", saved(picture(900, 2))))
+    shown(app, "rule.png")
+    app.say("And this?")
+    expect(app.error).to_contain_text("rule.png cannot be used. It is over 200 times")
+    app.button("Remove rule.png").click()
 
     app.start("./models/scripted/")
     app.wait_for_model()
@@ -82,6 +107,19 @@ def test_paste_drop_photograph_and_remove(new_app):
     app.button("Remove paste.png").click()
     app.page.reload()
     expect(app.page.locator(".attached img")).to_have_count(2)
+
+
+def test_a_message_waits_for_its_images_and_a_bad_one_keeps_no_other_out(new_app):
+    app = new_app()
+    app.page.evaluate(SLOW_READ)
+    app.pick("Add an image", [file("empty.png", b""), file("icon.png", ICON)])
+    expect(app.page.get_by_text("Reading icon.png")).to_be_visible()
+    app.say("What?")
+    assert (app.prompt.input_value(), app.questions.count()) == ("What?", 0)
+    app.page.evaluate("finish()")
+    expect(app.error).to_contain_text("empty.png is damaged")
+    app.prompt.press("Enter")
+    expect(app.page.locator(".user").get_by_alt_text("icon.png")).to_be_visible()
 
 
 def test_a_chat_with_images_is_imported_and_exported_whole(new_app):

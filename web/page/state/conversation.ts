@@ -1,28 +1,32 @@
 // Asking, and the reply as it is written. One reply is written at a time.
 
 import { batch, signal } from "@preact/signals";
-import type { Model, ReplyEvent } from "../../jird.js";
+import type { Model, Progress, ReplyEvent } from "../../jird.js";
 import { catalogueRead, choice, describe } from "./catalogue.ts";
 import { add, change, chats, openChat } from "./chats.ts";
-import { attached, draft, giveBack, pictures } from "./draft.ts";
-import { cancelLoad, isAbort, loading, ready, unload } from "./engine.ts";
+import { attached, draft, giveBack, pictures, unread } from "./draft.ts";
+import { cancelLoad, isAbort, loading, type Paced, pacer, ready, unload } from "./engine.ts";
 import { type Chat, type Message, newId } from "./format.ts";
 import { announcement, problem, report } from "./notices.ts";
 import { nextTurn, recall } from "./recall.ts";
 import { chatId, redirect } from "./route.ts";
 import { sampling, systemPrompt, thinking } from "./settings.ts";
-import { turn } from "./turns.ts";
+import { nameImage, turn } from "./turns.ts";
 
 const SAVE_EVERY = 500; // milliseconds
+/** In bytes a millisecond. A save writes all of the chat's images again, so many of them make it rarer. */
+const SAVE_RATE = 2000;
 
 /** The reply that this tab is writing. The stored copy is a little behind. */
 export const live = signal<Message | undefined>(undefined);
+/** The load of the model's vision tower, which that reply has had to wait for. */
+export const tower = signal<Paced | undefined>(undefined);
 
 let controller: AbortController | undefined;
 
 export async function send(): Promise<void> {
   const [content, attachments, images] = [draft.value.trimEnd(), attached.value, pictures.value];
-  if (live.value || !(content || attachments.length || images.length)) return;
+  if (live.value || unread.value.length || !(content || attachments.length || images.length)) return;
   const question: Message = {
     id: newId(),
     role: "user",
@@ -82,7 +86,10 @@ async function ask({ id, system, messages }: Chat, question: Message, replaced: 
   problem.value = undefined;
   live.value = reply;
   swap(replaced, [question, reply]);
-  let savedAt = -SAVE_EVERY;
+  const history = [...without(messages, replaced), question];
+  const images = history.flatMap(({ images = [] }) => images);
+  const pause = Math.max(SAVE_EVERY, images.reduce((sum, { url }) => sum + url.length, 0) / SAVE_RATE);
+  let savedAt = -pause;
   let frame = 0;
   try {
     await catalogueRead;
@@ -94,14 +101,14 @@ async function ask({ id, system, messages }: Chat, question: Message, replaced: 
         `${reply.model} cannot see images. Choose a model that can, under Models, or leave them out.`,
       );
     }
-    for await (reply of write(model, system, [...without(messages, replaced), question], reply, signal)) {
+    for await (reply of write(model, system, history, reply, signal)) {
       // A fast model writes several tokens a frame, and each showing parses the reply's Markdown.
       frame ||= requestAnimationFrame(() => {
         frame = 0;
         live.value = reply;
       });
       if (!chats.value.has(id)) stop();
-      if (performance.now() - savedAt < SAVE_EVERY) continue;
+      if (performance.now() - savedAt < pause) continue;
       savedAt = performance.now();
       save(reply);
     }
@@ -117,7 +124,7 @@ async function ask({ id, system, messages }: Chat, question: Message, replaced: 
     if (begun) save(reply);
     else swap([question, reply], replaced);
     if (chatId.value === id && !chats.value.has(id)) redirect("#/");
-    live.value = undefined;
+    live.value = tower.value = undefined;
   });
   return begun;
 }
@@ -142,7 +149,11 @@ async function* write(
   reply: Message,
   signal: AbortSignal,
 ) {
-  const options = { ...sampling.value, thinking: thinking.value && undefined, signal };
+  const pace = pacer();
+  const onProgress = (progress: Progress) => {
+    tower.value = pace(progress);
+  };
+  const options = { ...sampling.value, thinking: thinking.value && undefined, signal, onProgress };
   let { dropped, tokens } = await recall(model, system, messages);
   for (;;) {
     const turns = messages.slice(dropped).map((message) => turn(message, model.info));
@@ -155,6 +166,7 @@ async function* write(
       }
       return;
     } catch (error) {
+      nameImage(error as Error, [...(system ? [undefined] : []), ...messages.slice(dropped)]);
       dropped = nextTurn(messages, dropped);
       if ((error as Error).name !== "ContextError" || dropped < 0) throw error;
     }

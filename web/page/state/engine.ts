@@ -11,13 +11,16 @@ export interface Running {
   model: Model;
 }
 
-export interface Loading {
-  choice: Choice;
+export interface Paced {
   phase: "python" | Progress["phase"];
   loaded: number;
   total: number;
   /** In bytes a second, once it can be told. */
   rate?: number;
+}
+
+export interface Loading extends Paced {
+  choice: Choice;
 }
 
 const RATE_SECONDS = 8;
@@ -95,19 +98,27 @@ async function open(choice: Choice, signal: AbortSignal): Promise<Running> {
   }
 }
 
-/** Shows the progress of something that loads a model. */
-export async function watchLoad<T>(
-  choice: Choice,
-  task: (onProgress: (progress: Progress) => void) => Promise<T>,
-): Promise<T> {
+/** Makes a function that adds the rate to each report of one load. */
+export function pacer(): (progress: Progress) => Paced {
   const recent: { time: number; loaded: number }[] = [];
-  const show = ({ phase, loaded, total }: Progress) => {
+  return ({ phase, loaded, total }) => {
     const time = performance.now() / 1000;
     if (loaded) recent.push({ time, loaded }); // What a resumed load has already is not part of the rate.
     while (recent[1] && recent[1].time < time - RATE_SECONDS) recent.shift();
     const [first] = recent;
     const rate = first && time - first.time > 1 ? (loaded - first.loaded) / (time - first.time) : undefined;
-    loading.value = { choice, phase, loaded, total, rate };
+    return { phase, loaded, total, rate };
+  };
+}
+
+/** Shows the progress of something that loads a model. */
+export async function watchLoad<T>(
+  choice: Choice,
+  task: (onProgress: (progress: Progress) => void) => Promise<T>,
+): Promise<T> {
+  const pace = pacer();
+  const show = (progress: Progress) => {
+    loading.value = { choice, ...pace(progress) };
   };
   loading.value = { choice, phase: "python", loaded: 0, total: 0 };
   // A phone that locks its screen suspends the download.

@@ -16,3 +16,12 @@ export function turn(message: Message, { vision, context }: ModelInfo): Messages
   const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url, detail } }) as const);
   return { role, content: [...parts, { type: "text", text } as const] };
 }
+
+/** Python names an image by its place among the `given` messages, and the user knows it by its file. */
+export function nameImage(error: Error, given: (Message | undefined)[]): void {
+  if (error.name !== "RequestError") return;
+  error.message = error.message.replace(
+    /The image in messages\[(\d+)]\["content"]\[(\d+)]/,
+    (place, message, part) => given[message]?.images?.[part]?.name ?? place,
+  );
+}

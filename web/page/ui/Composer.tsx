@@ -4,7 +4,7 @@ import { benchmarking } from "../state/benchmark.ts";
 import { describe } from "../state/catalogue.ts";
 import { openChat } from "../state/chats.ts";
 import { live, send, stop } from "../state/conversation.ts";
-import { attach, attached, draft, pictures } from "../state/draft.ts";
+import { attach, attached, draft, pictures, unread } from "../state/draft.ts";
 import { loading, running } from "../state/engine.ts";
 import { chatId } from "../state/route.ts";
 import { thinking } from "../state/settings.ts";
@@ -104,7 +104,7 @@ export function Composer() {
             type="submit"
             icon={ArrowUp}
             label="Send"
-            aria-disabled={empty || !!benchmarking.value}
+            aria-disabled={empty || !!unread.value.length || !!benchmarking.value}
           />
         )}
       </div>
@@ -113,7 +113,7 @@ export function Composer() {
 }
 
 function Attached() {
-  if (!attached.value.length && !pictures.value.length) return null;
+  if (!attached.value.length && !pictures.value.length && !unread.value.length) return null;
   return (
     <ul class="attached" aria-label="Attached files">
       {pictures.value.map(({ name, url }, index) => (
@@ -138,6 +138,11 @@ function Attached() {
               attached.value = attached.value.toSpliced(index, 1);
             }}
           />
+        </li>
+      ))}
+      {unread.value.map(({ name }, index) => (
+        <li key={`unread ${index}`} class="unread">
+          <span class="clipped">Reading {name}…</span>
         </li>
       ))}
     </ul>

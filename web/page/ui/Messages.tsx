@@ -3,12 +3,14 @@
 import { useComputed, useSignal } from "@preact/signals";
 import { ChevronRight, FileText, Pencil, RefreshCw } from "lucide-preact";
 import { useEffect, useRef } from "preact/hooks";
-import { live, resend } from "../state/conversation.ts";
+import { live, resend, tower } from "../state/conversation.ts";
+import { running } from "../state/engine.ts";
 import type { Chat, Message } from "../state/format.ts";
 import { count, facts } from "../state/words.ts";
 import { Button, CopyButton, GrowingText, IconButton, isPlainEnter } from "./controls.tsx";
 import { Markdown } from "./Markdown.tsx";
 import { occupied } from "./ModelCard.tsx";
+import { arrived } from "./ModelStatus.tsx";
 import { ReadAloud } from "./Speech.tsx";
 
 interface Props {
@@ -89,6 +91,17 @@ export function Question({ chat, message }: Props) {
   );
 }
 
+function Looking() {
+  const state = tower.value;
+  if (state?.phase !== "weights" || !state.total) return <p class="remark">Looking…</p>;
+  return (
+    <label class="remark tower">
+      Loading the part of the model that sees: {arrived(state)}
+      <progress value={state.loaded / state.total} />
+    </label>
+  );
+}
+
 export function Reply({ chat, message }: Props) {
   const { id, content, thinking, model, tokens, tokensPerSecond, ending = "stop", context } = message;
   const writing = useComputed(() => live.value?.id === id).value;
@@ -101,9 +114,7 @@ export function Reply({ chat, message }: Props) {
           {count(context.dropped, "message")}.
         </p>
       )}
-      {writing && model && !tokens && question?.images && (
-        <p class="remark">Looking… The first image also loads the part of the model that sees.</p>
-      )}
+      {writing && !tokens && (tower.value || question?.images) && running.value && <Looking />}
       {thinking?.trim() && (
         <details class="thinking">
           <summary>

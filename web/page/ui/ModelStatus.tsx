@@ -3,7 +3,7 @@
 import { signal } from "@preact/signals";
 import { benchmarking } from "../state/benchmark.ts";
 import { describe } from "../state/catalogue.ts";
-import { cancelLoad, type Loading, loading, paused, running, startModel } from "../state/engine.ts";
+import { cancelLoad, loading, type Paced, paused, running, startModel } from "../state/engine.ts";
 import { bytes, duration, facts } from "../state/words.ts";
 import { Banner } from "./Banners.tsx";
 import { Button } from "./controls.tsx";
@@ -59,11 +59,16 @@ export function Progress() {
   );
 }
 
-const amount = ({ loaded, total }: Loading) => total && `${bytes(loaded)} of ${bytes(total)}`;
+const amount = ({ loaded, total }: Paced) => total && `${bytes(loaded)} of ${bytes(total)}`;
 
-function doing(state: Loading): string {
-  const { phase, loaded, total, rate } = state;
-  if (phase !== "weights" || !total) return `${PHASES[phase]}…`;
+const doing = (state: Paced) =>
+  state.phase === "weights" && state.total
+    ? `${PHASES.weights}: ${arrived(state)}`
+    : `${PHASES[state.phase]}…`;
+
+/** How much of the weights has come, and how fast. */
+export function arrived(state: Paced): string {
+  const { loaded, total, rate } = state;
   const pace = rate && facts(`${bytes(rate)}/s`, `${duration((total - loaded) / rate)} left`);
-  return facts(`${PHASES.weights}: ${amount(state)}`, pace);
+  return facts(amount(state), pace);
 }
