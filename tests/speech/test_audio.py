@@ -19,8 +19,6 @@ from jird.audio.sources import listen
 from jird.text.sentences import LONGEST, sentences
 from speech_files import CLIPS, read
 
-RANDOM = np.random.default_rng(0)
-
 
 def collect(generator):
     async def run():
@@ -98,7 +96,8 @@ def test_samples_that_overshoot_are_kept():
 
 
 def test_only_speech_has_a_span():
-    clip, hiss = read(CLIPS[1]), RANDOM.normal(0, 0.02, 3 * RATE)
+    random = np.random.default_rng(0)
+    clip, hiss = read(CLIPS[1]), random.normal(0, 0.02, 3 * RATE)
     click = np.concatenate([hiss[:RATE] / 50, hiss[:300] * 30, hiss[RATE:] / 50])
     waking = np.concatenate([np.zeros(RATE), hiss])
     for sound in (
@@ -114,7 +113,7 @@ def test_only_speech_has_a_span():
     ):
         assert speech_span(sound) is None
     assert speech_span(hiss * np.sin(np.arange(len(hiss)) / 4000) ** 2) is None
-    assert speech_span(clip + RANDOM.normal(0, clip.std(), len(clip))), "noise as loud as the voice"
+    assert speech_span(clip + random.normal(0, clip.std(), len(clip))), "noise as loud as the voice"
     assert speech_span(clip[3000:9500]), "one word"
     for gain in (1, 0.02):
         start, end = speech_span(np.pad(clip * gain, 2 * RATE))
@@ -122,8 +121,9 @@ def test_only_speech_has_a_span():
 
 
 def test_long_audio_is_cut_between_its_sentences_and_loses_nothing():
+    random = np.random.default_rng(0)
     parts = [
-        np.concatenate([read(clip), RANDOM.normal(0, 1e-3, RATE // 2)], dtype=np.float32)
+        np.concatenate([read(clip), random.normal(0, 1e-3, RATE // 2)], dtype=np.float32)
         for clip in CLIPS * 4
     ]
     clips = collect(cut_at_pauses(listen(np.concatenate(parts), RATE), 30 * RATE))
