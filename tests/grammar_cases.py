@@ -77,6 +77,17 @@ SCHEMAS = {
     "formats": record(
         **{name: {"format": name} for name in ("date", "date-time", "time", "uuid", "email", "ipv4", "uri")}
     ),
+    "short formats": record(
+        a={"format": "email", "maxLength": 254},
+        b={"format": "uri", "minLength": 1, "maxLength": 2083},
+        c={"format": "email", "maxLength": 20},
+    ),
+    "overlaps": record(
+        a={"format": "email", "pattern": r"^[a-c.]+@|^x@"},
+        b={"format": "date", "pattern": "^20.*-02-"},
+        c={"pattern": r'^[é"]+( \w+)*$', "minLength": 4, "maxLength": 7},
+    ),
+    "listed names": {"propertyNames": {"enum": ["x", "y"]}, "additionalProperties": WHOLE, "required": ["y"]},
     "ranges": record(
         a={"type": "integer", "minimum": -17, "exclusiveMaximum": 1203},
         b={"type": "number", "exclusiveMinimum": 0, "maximum": 0.25},

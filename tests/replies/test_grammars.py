@@ -3,7 +3,8 @@
 import asyncio
 import json
 import re
-from datetime import date
+from datetime import date, timedelta
+from itertools import product
 from typing import Literal
 
 import pydantic
@@ -26,6 +27,8 @@ from grammar_cases import (
 )
 from jird.errors import RequestError, UnsupportedError
 from jird.text.grammar.masks import open_vocabulary
+from jird.text.grammar.overlap import overlap
+from jird.text.grammar.regex import UNLIMITED
 from jird.text.grammar.rules import ANY, _as_bytes, union, without
 
 VOCABULARY = asyncio.run(open_vocabulary(TOKENS))
@@ -71,6 +74,8 @@ def test_any_value_is_allowed_as_it_is_usually_written(value, style):
         ("map", {"x": 12, "y": 1}),
         ("tree", {"v": 1, "kids": [{"v": 2, "kids": []}, {"v": 3}]}),
         ("unions", {"a": {"kind": "dog"}, "b": "ab"}),
+        ("overlaps", {"a": "x@y.org", "b": "2024-02-29", "c": 'é" ab c'}),
+        ("listed names", {"x": 1, "y": 2}),
         ("all of", {"a": 4, "b": None}),
     ],
 )
@@ -91,11 +96,14 @@ class Owner(pydantic.BaseModel):
     site: pydantic.HttpUrl
     mail: str = pydantic.Field(max_length=254, json_schema_extra={"format": "email"})
     phone: str = pydantic.Field(pattern=r"^\+?[\d ]+$", min_length=7, max_length=9)
+    walks: dict[Literal["am", "pm"], timedelta]
+    chip: pydantic.UUID4 | None = None
 
 
 def test_an_everyday_pydantic_model_is_followed():
     grammar = of_schema(Owner.model_json_schema())
     usual = {"site": "https://www.example.org/a?b=1", "mail": "a.b@example.org", "phone": "+12 3456"}
+    usual["walks"] = {"pm": "PT1H30M"}
     assert allows(grammar, json.dumps({"pet": {"kind": "dog"}, **usual}))
     assert not allows(grammar, json.dumps({"pet": {}, **usual}))
     for seed in range(4):
@@ -176,6 +184,19 @@ def test_a_pattern_allows_just_what_it_matches(pattern, texts):
 
 
 @quickly
+@given(patterns, patterns)
+def test_an_overlap_has_just_what_both_patterns_match(whole, part):
+    states = overlap([(whole, False, UNLIMITED), (part, True, UNLIMITED)])
+    for text in ("".join(each) for length in range(4) for each in product("abé1.", repeat=length)):
+        here = states.keys() & {0}
+        for code in map(ord, text):
+            moves = [move for number in here for move in states[number].moves.items()]
+            here = {to for to, ranges in moves if any(low <= code <= high for low, high in ranges)}
+        expected = re.fullmatch(whole, text) and re.search(part, text)
+        assert any(states[number].may_end for number in here) == bool(expected), text
+
+
+@quickly
 @given(st.lists(st.integers(0, 0x2000) | st.integers(0, 0x10FFFF), min_size=2, max_size=2).map(sorted))
 def test_a_class_in_bytes_has_the_same_characters(ends):
     ranges = without(ANY, without(ANY, union([tuple(ends), (0x41, 0x41)])))
@@ -205,8 +226,9 @@ def test_a_class_in_bytes_has_the_same_characters(ends):
         ({"enum": ["a", "bc"], "minLength": 2}, "minLength"),
         ({"pattern": "^(?=a)a$"}, "look-around"),
         ({"pattern": r"(a)\1"}, "back-reference"),
-        ({"pattern": "^a+b+$", "maxLength": 3}, "maxLength"),
-        ({"format": "uri", "maxLength": 30}, "maxLength of a 'uri'"),
+        ({"pattern": "^a+b+$", "maxLength": 3000}, "maxLength with pattern"),
+        ({"format": "date", "pattern": "x"}, "pattern with format"),
+        ({"propertyNames": {"pattern": "a"}}, "propertyNames"),
         ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "pattern"),
     ],
 )

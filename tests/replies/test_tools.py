@@ -4,6 +4,7 @@ import asyncio
 import enum
 import json
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -241,6 +242,7 @@ class Size(TypedDict, total=False):
 class Point:
     at: tuple[int, int]
     size: Size
+    day: date
 
 
 def draw(pens: dict[str, Pen], point: Annotated[Point, "Where"], fill: Colour | int = 0):

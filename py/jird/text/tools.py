@@ -1,11 +1,13 @@
 """Tools, from OpenAI-style dicts or from typed functions, in the form that chat templates read."""
 
 import dataclasses
+import datetime
 import enum
 import inspect
 import re
 import types
 import typing
+import uuid
 from collections import abc
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -18,6 +20,7 @@ Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description"
 
 _EXAMPLE = '{"type": "function", "function": {"name": ..., "description": ..., "parameters": {...}}}'
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", types.NoneType: "null"}
+_FORMATS = {datetime.date: "date", datetime.datetime: "date-time", uuid.UUID: "uuid"}
 
 
 def read_tools(tools: object) -> dict[str, Tool]:
@@ -105,6 +108,8 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         return ({"type": kinds.pop()} if len(kinds) == 1 else {}) | {"enum": values}
     if kind in _SCALARS or kind is Any:
         return {"type": _SCALARS[kind]} if kind is not Any else {}
+    if kind in _FORMATS:
+        return {"type": "string", "format": _FORMATS[kind]}
     inner = [_schema(each, definitions) for each in within if each is not ...]
     if kind in (typing.Required, typing.NotRequired):
         return inner[0]

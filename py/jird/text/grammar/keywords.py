@@ -15,14 +15,19 @@ _LEAP_YEAR = r"[1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])0
 _DATE = rf"([1-9]\d{{3}}-({_DAY})|({_LEAP_YEAR})-02-29)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,6}})?(Z|[+-]{_CLOCK})"
-_HOST = r"([a-zA-Z\d]+(-[a-zA-Z\d]+)*\.)+[a-zA-Z]{2,24}"
+_AMOUNT = r"\d{1,4}"
+_MINUTES = f"{_AMOUNT}M({_AMOUNT}S)?"
+_UUID = r"[\da-f]{8}-[\da-f]{4}-V[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}"
+_HOST = r"([a-zA-Z\d]+(-[a-zA-Z\d]+)*\.)+[a-zA-Z]{2,}"
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _URI_PART = r"([\w.~!$&'()*+,;=:@/?-]|%[\da-fA-F]{2})*"
 FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
-    "uuid": r"[\da-f]{8}-[\da-f]{4}-[1-8][\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}",
+    "duration": rf"P({_AMOUNT}[YMWD]|({_AMOUNT}D)?T({_AMOUNT}H({_MINUTES})?|{_MINUTES}|{_AMOUNT}S))",
+    "uuid": _UUID.replace("V", "[1-8]"),
+    "uuid4": _UUID.replace("V", "4"),
     "email": rf"[\w+-]+(\.[\w+-]+)*@{_HOST}",
     "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "uri": rf"https?://{_HOST}(:[1-9]\d{{1,3}})?([/?]{_URI_PART})?(#{_URI_PART})?",
@@ -61,6 +66,7 @@ BY_TYPE: dict[str, dict[str, Check]] = {
             lambda value: isinstance(value, list) and set(map(type, value)) <= {str},
         ),
         "additionalProperties": _SCHEMA,
+        "propertyNames": _SCHEMA,
     },
 }
 _KEYWORDS: dict[str, Check] = {
@@ -86,6 +92,9 @@ def checked(schema: object, where: str) -> dict[str, Any]:
         return {} if schema else {"type": []}
     if not isinstance(schema, Mapping):
         raise RequestError(f"{where} must be a JSON Schema, which is an object, not {schema!r:.100}.")
+    if isinstance(schema.get("items"), list):  # a tuple, as drafts before 2020 have it
+        names = {"items": "prefixItems", "additionalItems": "items"}
+        schema = {names.get(keyword, keyword): value for keyword, value in schema.items()}
     kept = {}
     for keyword, value in schema.items():
         if keyword in _ANNOTATIONS or str(keyword).startswith("x-") or _IDLE.get(keyword, ...) == value:

@@ -21,7 +21,10 @@ from jird.text.grammar.rules import (
     without,
 )
 
+Lengths = tuple[int, int | None]  # the least and the most
+
 MOST_REPEATS = 10_000
+UNLIMITED: Lengths = 0, None
 _parser = import_module("re._parser")
 _CLASSES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
 _REFUSED = {"ASSERT": "a look-around", "ASSERT_NOT": "a look-around", "AT": r"\b, or ^ or $ in the middle"}
@@ -29,17 +32,25 @@ _GROUPS = "BRANCH", "SUBPATTERN"
 _STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
 
 
+def parse(pattern: str) -> Any:
+    try:
+        return _parser.parse(pattern)
+    except (re.error, OverflowError) as error:
+        raise RequestError(
+            f"{pattern!r:.200} is not a regular expression in Python's syntax: {error}."
+        ) from None
+
+
+def fits(pattern: str, lengths: Lengths) -> bool:
+    """Whether `translate` can keep its matches to these lengths."""
+    return _fit(parse(pattern), *lengths)
+
+
 def translate(
-    pattern: str,
-    spell: Callable[[Ranges], str] = one_of,
-    search: bool = False,
-    lengths: tuple[int, int | None] = (0, None),
+    pattern: str, spell: Callable[[Ranges], str] = one_of, search: bool = False, lengths: Lengths = UNLIMITED
 ) -> str:
     """`spell` writes one character of a class. With `search`, anything may lie beyond an unanchored end."""
-    try:
-        tree = _parser.parse(pattern)
-    except (re.error, OverflowError) as error:
-        raise RequestError(f"{pattern!r:.200} is not a regular expression: {error}.") from None
+    tree = parse(pattern)
 
     def refuse(what: str) -> UnsupportedError:
         return UnsupportedError(f"The pattern {pattern!r:.200} has {what}, which Jird cannot enforce.")
@@ -80,10 +91,9 @@ def translate(
 
     if tree.state.flags & re.IGNORECASE:
         raise refuse("the flag i")
-    if lengths != (0, None):
+    if lengths != UNLIMITED:
         search = False  # a whole match is valid too, and its length is known
-        if not _fit(tree, *lengths):
-            raise refuse("lengths outside minLength and maxLength")
+        _fit(tree, *lengths)
     return sequence(tree, True, True)
 
 

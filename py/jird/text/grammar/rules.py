@@ -21,6 +21,7 @@ class Grammar:
     def __init__(self) -> None:
         self.rules: dict[str, str] = {}
         self.loose: dict[str, str] = {}  # the strings whose length is limited, without those limits
+        self.unrolled: dict[str, str] = {}  # the words that have Lark's &, as automata, for EBNF
         self._names: dict[str, str] = {}
 
     def reserve(self) -> str:
@@ -43,7 +44,7 @@ class Grammar:
         return "start: root\n" + _write(self.rules, ":", _as_regex)
 
     def ebnf(self, loose: bool = False) -> str:
-        return _write(self.rules | self.loose if loose else self.rules, " ::=", _as_bytes)
+        return _write(self.rules | self.unrolled | (self.loose if loose else {}), " ::=", _as_bytes)
 
 
 def literal(text: str) -> str:

@@ -11,24 +11,14 @@ from itertools import combinations
 from typing import Any
 from urllib.parse import unquote
 
-from jird.errors import RequestError, UnsupportedError
+from jird.errors import RequestError
 from jird.text.grammar import keywords
-from jird.text.grammar.keywords import (
-    BY_TYPE,
-    FORMATS,
-    SHORT_FORMATS,
-    TYPES,
-    Schema,
-    both,
-    checked,
-    refused,
-    type_of,
-    types_of,
-)
+from jird.text.grammar.keywords import BY_TYPE, TYPES, Schema, both, checked, refused, type_of, types_of
 from jird.text.grammar.notation import Notation
 from jird.text.grammar.numbers import numerals, places_for
 from jird.text.grammar.regex import translate
-from jird.text.grammar.rules import ANY, NOTHING, Grammar, either, literal, optional, repeat
+from jird.text.grammar.rules import NOTHING, Grammar, either, literal, optional, repeat
+from jird.text.grammar.strings import add_string
 
 MOST_STEPS = 20_000  # schemas visited: joining anyOf with allOf multiplies them
 DEEPEST = 64
@@ -166,7 +156,7 @@ class _Writer:
 
     def typed(self, kind: str, schema: Schema, notation: Notation, where: str) -> str | None:
         if kind == "string":
-            return self.string(schema, notation, where)
+            return add_string(self.grammar, schema, notation, where)
         if notation.inside:
             body = self.typed(kind, schema, notation.inside, where)
             return body and f" {body} ".join(map(literal, notation.quotes))
@@ -181,29 +171,6 @@ class _Writer:
                 )
         body = _number(schema, whole=kind == "integer")
         return body and self.grammar.word(body)
-
-    def string(self, schema: Schema, notation: Notation, where: str) -> str | None:
-        def quoted(body: str) -> str:
-            return f" {body} ".join(map(literal, notation.quotes))
-
-        least, most = lengths = schema.get("minLength", 0), schema.get("maxLength")
-        if most is not None and least > most:
-            return None
-        if "format" in schema and "pattern" in schema:
-            raise refused("format beside pattern", where)
-        if "pattern" in schema:
-            return self.grammar.word(quoted(translate(schema["pattern"], notation.character, True, lengths)))
-        if "format" in schema:
-            pattern = (FORMATS if most is None else SHORT_FORMATS)[schema["format"]]
-            try:
-                return self.grammar.word(quoted(translate(pattern, notation.character, False, lengths)))
-            except UnsupportedError:
-                raise refused(f"that minLength or maxLength of a {schema['format']!r}", where) from None
-        if lengths == (0, None):
-            return self.grammar.word(quoted(notation.text()))
-        name = self.grammar.word(quoted(repeat(notation.character(ANY), least, most)))
-        self.grammar.loose[name] = quoted(repeat(notation.character(ANY)))
-        return name
 
     def array(self, schema: Schema, notation: Notation, where: str) -> str | None:
         least, most = schema.get("minItems", 0), schema.get("maxItems")
@@ -228,7 +195,12 @@ class _Writer:
             notation.members or notation,
             [*{**schema.get("properties", {}), **dict.fromkeys(required)}],
         )
-        if not names and "properties" not in schema:
+        if "propertyNames" in schema:
+            allowed = self.names(schema["propertyNames"], where)
+            if not set(required) <= set(allowed):
+                return None
+            names = [name for name in names if name in allowed] if "properties" in schema else allowed
+        elif not names and "properties" not in schema:
             value = self.value(
                 schema.get("additionalProperties", True), inner, f"{where}/additionalProperties"
             )
@@ -245,6 +217,14 @@ class _Writer:
             elif name in required:
                 return None
         return self.enclose(either(starts) if starts else None, not required, notation.braces, notation)
+
+    def names(self, schema: object, where: str) -> list[str]:
+        """Those that `propertyNames` lists."""
+        plain = self.alternatives.of(schema, f"{where}/propertyNames")
+        if any(each.keys() - {"type"} != {"enum"} for each in plain):
+            raise refused("propertyNames", where, " It enforces only an enum there.")
+        names = (name for each in plain if "string" in types_of(each) for name in each["enum"])
+        return [*dict.fromkeys(name for name in names if isinstance(name, str))]
 
     def space(self, notation: Notation) -> str:
         return optional(self.grammar.word(translate(SPACE))) if notation.spaced else ""

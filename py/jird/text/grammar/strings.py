@@ -1,0 +1,50 @@
+"""The strings that a schema's pattern, format and lengths allow together."""
+
+from jird.text.grammar.keywords import BY_TYPE, FORMATS, SHORT_FORMATS, Schema, refused
+from jird.text.grammar.notation import Notation
+from jird.text.grammar.overlap import MOST_STATES, overlap
+from jird.text.grammar.regex import UNLIMITED, Lengths, fits, translate
+from jird.text.grammar.rules import ANY, NOTHING, Grammar, either, literal, repeat
+
+
+def add_string(grammar: Grammar, schema: Schema, notation: Notation, where: str) -> str | None:
+    """None if no string is allowed."""
+
+    def quoted(body: str) -> str:
+        return f" {body} ".join(map(literal, notation.quotes))
+
+    least, most = lengths = schema.get("minLength", 0), schema.get("maxLength")
+    if most is not None and least > most:
+        return None
+    patterns = _patterns(schema, lengths)
+    if not patterns and lengths == UNLIMITED:
+        return grammar.word(quoted(notation.text()))
+    if not patterns:
+        name = grammar.word(quoted(repeat(notation.character(ANY), least, most)))
+        grammar.loose[name] = quoted(repeat(notation.character(ANY)))
+        return name
+    body = " & ".join(f"({quoted(translate(each, notation.character, *how))})" for each, *how in patterns)
+    if not patterns[1:]:
+        return grammar.word(body)
+
+    if not (states := overlap(patterns)):
+        given = " with ".join(key for key in BY_TYPE["string"] if key in schema)
+        why = f"Together they have over {MOST_STATES} states" if states is None else "It finds no such string"
+        raise refused(given, where, f" {why}.")
+    name = grammar.word(body)
+    grammar.unrolled[name] = quoted(f"{name}s0")
+    for number, (moves, may_end) in states.items():
+        options = [f"{notation.character(ranges)} {name}s{to}" for to, ranges in moves.items()]
+        grammar.unrolled[f"{name}s{number}"] = either(options + [NOTHING] * may_end)
+    return name
+
+
+def _patterns(schema: Schema, lengths: Lengths) -> list[tuple[str, bool, Lengths]]:
+    """Each with whether it may match anywhere, and the lengths that it sees to."""
+    given = [(schema["pattern"], True)] if "pattern" in schema else []
+    if kind := schema.get("format"):
+        is_short = lengths[1] is not None and fits(SHORT_FORMATS[kind], lengths)
+        given.insert(0, ((SHORT_FORMATS if is_short else FORMATS)[kind], False))
+    if given and not fits(given[0][0], lengths):
+        given.insert(0, ("(?s).*", False))
+    return [(*each, UNLIMITED if index else lengths) for index, each in enumerate(given)]
