@@ -69,6 +69,17 @@ def test_pyscript_runs_jird_on_the_main_thread(visit, web_root, address, wheel):
         assert shown.text_content() == "<img src=x>Hello Hello cpu"
 
 
+def test_the_playgrounds_program_is_stored_as_a_json_string(new_app):
+    """Every later release must read this key."""
+    app = new_app()
+    app.page.evaluate("(text) => localStorage.setItem('jird:playground-1', text)", r'"print(\"é\")\n"')
+    app.page.reload()
+    app.open("Python")
+    expect(app.page.get_by_label("Program")).to_have_value('print("é")\n')
+    app.page.get_by_label("Program").fill("6 * 7")
+    assert app.page.evaluate("localStorage.getItem('jird:playground-1')") == '"6 * 7"'
+
+
 @pytest.mark.full
 def test_the_playground_runs_python_against_the_model(new_app):
     app = new_app(python=True)

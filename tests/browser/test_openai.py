@@ -16,11 +16,11 @@ import grammar_cases
 from embedding.sentence_files import save_embedder
 from servers import Server
 from speech_files import CLIPS, whisper_tiny
-from talkers import save_talker
+from talkers import save_endless, save_talker
 
 ASK = [{"role": "user", "content": "Hi"}]
 SET_UP = """([site, ask]) => {
-    const names = ["talker", "scripted", "embedder", "whisper", "absent"];
+    const names = ["talker", "scripted", "endless", "embedder", "whisper", "absent"];
     const create = (body, options) => client.chat.completions.create(body, options);
     const models = Object.fromEntries(names.map((name) => [name, `${site}models/${name}/`]));
     const collect = async (iterable) => {
@@ -71,9 +71,30 @@ def with_type(answer, path):
     return answer
 
 
-def test_the_project_type_checks_against_the_sites_declarations(run, site_files, tmp_path):
+def test_the_declarations_suit_the_project_and_what_python_returns(run, site_files, tmp_path):
+    results = run("""
+        const model = await jird.load(models.talker, { device: "cpu" }), thinker = models.scripted;
+        const tools = [{ type: "function", function: { name: "f" } }], { create } = jird.chat.completions;
+        const body = { model: thinker, messages: ask, logprobs: true, top_logprobs: 1 };
+        body.stream_options = { include_usage: true };
+        const results = {
+            ModelInfo: model.info,
+            Estimate: await jird.estimate(thinker),
+            "CachedModel[]": await jird.cachedModels(),
+            Reply: await model.complete("Hi", { schema: { const: [1] }, n: 2 }),
+            "AnyEvent[]": await collect(model.events(ask, { tools, toolChoice: "f", logprobs: 1 })),
+            Inspection: await model.inspect("Hi", { top: 1 }),
+            ChatCompletion: await create({ ...body, model, tools, tool_choice: "required" }),
+            "ChatChunk[]": await collect(create({ ...body, stream: true })),
+        };
+        model.close();
+        const array = (_, value) => (ArrayBuffer.isView(value) ? `NEW ${value.constructor.name}` : value);
+        return Object.entries(results).map(([type, value]) => [type, JSON.stringify(value, array)]);
+    """)
+    claims = "".join(f"({value}) satisfies jird.{name};\n" for name, value in results)
+    claims = re.sub(r'"NEW (\w+)"', r"new \1()", claims)
     (tmp_path / "jird.d.ts").write_bytes(site_files["jird.d.ts"])
-    (tmp_path / "alone.ts").write_bytes(b'import "./jird.js";')
+    (tmp_path / "alone.ts").write_text(f'import type * as jird from "./jird.js";\n{claims}', "utf-8")
     options = {
         "strict": True,
         "noEmit": True,
@@ -112,7 +133,8 @@ def test_a_completion_and_its_stream_match_transformers(run, talker):
 
 def test_structured_output_and_tools_with_openais_client(run):
     parsed, streamed, answer = run("""
-        const shape = z.object({ name: z.string().max(5), age: z.number().int().min(0).max(9) });
+        const shape = z.object({ name: z.string().max(5), age: z.number().int().min(0).max(9) })
+            .extend({ born: z.iso.date(), at: z.iso.datetime(), id: z.uuid() });
         const body = { model: "talker", messages: [{ role: "developer", content: "Be brief." }, ...ask] };
         const response_format = zodResponseFormat(shape, "person");
         const parsed = await client.chat.completions.parse({ ...body, response_format });
@@ -128,7 +150,7 @@ def test_structured_output_and_tools_with_openais_client(run):
     (call,) = streamed["message"]["tool_calls"]
     assert (streamed["finish_reason"], call["function"]["name"]) == ("tool_calls", "enrol")
     assert (
-        parsed.keys() == call["function"]["parsed_arguments"].keys() == {"name", "age"}
+        parsed.keys() == call["function"]["parsed_arguments"].keys() == {"name", "age", "born", "at", "id"}
     )  # zod has checked them
     assert answer["usage"]["prompt_tokens"] > len(call["function"]["arguments"]) + 60
 
@@ -136,10 +158,11 @@ def test_structured_output_and_tools_with_openais_client(run):
 def test_vercels_sdk_runs_a_tool_and_gives_an_object(run):
     steps, made, value = run("""
         const model = provider("talker"), made = [];
-        const inputSchema = z.object({ city: z.enum(["Oslo", "Lima"]) });
+        const at = z.tuple([z.null(), z.boolean()]);
+        const inputSchema = z.object({ city: z.enum(["Oslo", "Lima"]), at });
         const tools = { weather: ai.tool({ inputSchema, execute: (input) => made.push(input) }) };
         const prepareStep = ({ stepNumber }) => ({ toolChoice: stepNumber ? "none" : "required" });
-        const settings = { model, prompt: "Hi", maxOutputTokens: 120 };
+        const settings = { model, prompt: "Hi", maxOutputTokens: 200 };
         const result = ai.streamText({ ...settings, tools, prepareStep, stopWhen: ai.stepCountIs(2) });
         const steps = (await result.steps).map(({ finishReason }) => finishReason);
         const output = ai.Output.object({ schema: inputSchema });
@@ -161,6 +184,8 @@ def test_vercels_sdk_streams_thinking_text_and_usage(run):
     ("body", "status", "code", "named"),
     [
         ({"temperature": -1}, 400, None, "temperature"),
+        ({"model": 5}, 400, None, "Give a model"),
+        ({"top_logprobs": 2}, 400, None, "top_logprobs"),
         ({"messages": []}, 400, None, "messages"),
         ({"audio": {"voice": "ash"}}, 400, "unsupported_parameter", "audio"),
         ({"messages": [{"role": "user", "content": "a" * 5000}]}, 400, "context_length_exceeded", "context"),
@@ -191,32 +216,68 @@ def test_vercels_sdk_reports_an_error_and_other_routes_are_unknown(run):
     assert "scripted" in run("return (await client.models.list()).data.map(({ id }) => id)")
 
 
+@pytest.fixture(scope="module")
+def endless(models):
+    save_endless(models / "scripted", models / "endless")
+
+
 @pytest.mark.parametrize(
     "leave",
     [
         "for await (const _ of await create({ ...body, stream: true })) break;",
         """const stream = await create({ ...body, stream: true }, { signal });
         for await (const _ of stream) stopper.abort();""",
-        """setTimeout(() => stopper.abort(), 100);
-        const error = await failure(create(body, { signal }));
-        if (!(error instanceof OpenAI.APIUserAbortError)) throw error;""",
-        """const result = ai.streamText({ model: provider("scripted"), messages: sing, abortSignal: signal });
+        """const error = failure(create(body, { signal }));
+        while (await isIdle());
+        stopper.abort();
+        if (!((await error) instanceof OpenAI.APIUserAbortError)) throw await error;""",
+        """const result = ai.streamText({ model: provider("endless"), messages: sing, abortSignal: signal });
         for await (const _ of result.textStream) stopper.abort();""",
     ],
     ids=["break", "abort a stream", "abort", "vercel"],
 )
-def test_leaving_ends_the_reply(run, leave):
-    """How far the reply went shows in how much of the same song the next request finds in the cache."""
-    cached = run(f"""
-        const body = {{ model: "scripted", messages: sing }};
+def test_leaving_ends_the_reply(run, endless, leave):
+    """While the song goes on, it takes the cache between any two other requests."""
+    assert run(f"""
+        const body = {{ model: "endless", messages: sing }};
         const stopper = new AbortController(), {{ signal }} = stopper;
-        await create({{ ...body, max_tokens: 1 }});
+        const greet = async () => (await create({{ ...body, messages: ask, max_tokens: 1 }})).usage;
+        const isIdle = () => greet().then(greet).then((usage) => usage.prompt_tokens_details.cached_tokens);
         {leave}
-        const messages = [{{ role: "user", content: "Sing!" + "la ".repeat(300) }}];
-        const {{ usage }} = await create({{ ...body, messages, max_tokens: 1 }});
-        return usage.prompt_tokens_details.cached_tokens;
+        await greet();
+        return await isIdle();
     """)
-    assert 4 <= cached < 300
+
+
+def test_a_message_gets_through_late_in_a_reply_on_the_cpu(run):
+    """The worker writes to itself, and with no stint no clock has a say. 32 tokens may be under way."""
+    code = """
+        import js, unittest.mock
+        from pyodide.ffi import create_once_callable
+
+        channel, arrived = js.MessageChannel.new(), []
+        channel.port1.onmessage = create_once_callable(arrived.append)
+        with unittest.mock.patch("jird.compiler.backend.STINT", 0):
+            async for event in model.events([{"role": "user", "content": "Sing!"}], max_tokens=400):
+                if arrived or event.type == "done":
+                    break
+                if (count := event.token_count) == 200:
+                    channel.port2.postMessage(0)
+        count
+    """
+    count = run(
+        """
+        const model = await jird.load(models.scripted, { device: "cpu" });
+        return await jird.runPython(given, { globals: { model } }).finally(model.close);
+        """,
+        code,
+    )
+    assert 200 <= int(count) <= 200 + 2 * 32
+
+
+def test_python_that_awaits_a_cancelled_task_gets_an_answer(run):
+    code = "import asyncio\ntask = asyncio.ensure_future(asyncio.sleep(999))\ntask.cancel()\nawait task"
+    assert run("return (await failure(jird.runPython(given))).message", code).endswith("CancelledError")
 
 
 def test_jirds_own_functions_take_an_address_or_a_model(run):

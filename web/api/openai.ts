@@ -16,22 +16,24 @@ interface Lease {
   users: number;
 }
 
-export const openai: typeof Jird.openai = ({ models = {}, ...loadOptions } = {}) => {
-  const leases = new Map<string, Lease>();
+const isLoaded = (given: unknown): given is Jird.Model => "chat" in Object(given);
 
-  function drop(name: string, lease: Lease): void {
-    if (leases.get(name) === lease) leases.delete(name);
+export const openai: typeof Jird.openai = ({ models = {}, ...loadOptions } = {}) => {
+  const leases = new Map<Jird.Source, Lease>();
+
+  function drop(source: Jird.Source, lease: Lease): void {
+    if (leases.get(source) === lease) leases.delete(source);
     lease.model.then((model) => model.close()).catch(() => {});
   }
 
   /** An endpoint keeps the model that it used last, since two may not fit in memory. */
-  function lease(name: string, source: Jird.Source, endpoint: Endpoint): Lease {
-    const kept = leases.get(name);
+  function lease(source: Jird.Source, endpoint: Endpoint): Lease {
+    const kept = leases.get(source);
     if (kept) return kept;
     for (const [other, each] of leases) if (each.endpoint === endpoint && !each.users) drop(other, each);
     const made = { endpoint, model: load(source, loadOptions), users: 0 };
-    made.model.catch(() => drop(name, made));
-    leases.set(name, made);
+    made.model.catch(() => drop(source, made));
+    leases.set(source, made);
     return made;
   }
 
@@ -44,18 +46,19 @@ export const openai: typeof Jird.openai = ({ models = {}, ...loadOptions } = {})
   ): AsyncGenerator<Item> {
     signal?.throwIfAborted();
     const name = body?.model;
-    if (!name) throw named("RequestError", "Give a model: a Hub id, an address or a loaded model.");
-    if (typeof name !== "string") return yield* work([name, { ...body, model: name.info?.family }]);
+    if (isLoaded(name)) return yield* work([name, { ...body, model: name.info.family }]);
+    if (!name || typeof name !== "string") {
+      throw named("RequestError", "Give a model: a Hub id or an address, as a string, or a loaded model.");
+    }
     const given = (Object.hasOwn(models, name) ? models[name] : models["*"]) ?? name;
-    if (typeof given === "object" && "chat" in given) return yield* work([given, body]);
-    const key = typeof given === "string" ? given : name;
-    const held = lease(key, given, endpoint);
+    if (isLoaded(given)) return yield* work([given, body]);
+    const held = lease(given, endpoint);
     held.users++;
     try {
       yield* work([await unlessAborted(held.model, signal), body]);
     } catch (error) {
       // The worker may have died, or the GPU failed. The next request starts afresh.
-      if (["JirdError", "DeviceError"].includes((error as Error)?.name)) drop(key, held);
+      if (["JirdError", "DeviceError"].includes((error as Error)?.name)) drop(given, held);
       throw error;
     } finally {
       held.users--;
@@ -95,7 +98,7 @@ export const openai: typeof Jird.openai = ({ models = {}, ...loadOptions } = {})
     embeddings: { create: ask("embeddings") },
     audio: { transcriptions: { create: ask("transcriptions") } },
     close: () => {
-      for (const [name, each] of leases) drop(name, each);
+      for (const [source, each] of leases) drop(source, each);
     },
   };
   return {

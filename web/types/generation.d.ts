@@ -10,7 +10,12 @@ export interface Message<Content = string> {
   tool_call_id?: string;
 }
 
-export type Messages = readonly Message<string | readonly ContentPart[]>[];
+/** A tool's result may be any JSON value, and a message with calls needs no content. */
+export type Messages = readonly (
+  | Message<string | readonly ContentPart[]>
+  | (Message<unknown> & { role: "tool" })
+  | (Partial<Message<null>> & Required<Pick<Message, "role" | "tool_calls">>)
+)[];
 
 /** `parameters` is a JSON Schema. The arguments of a `strict` tool always suit it. */
 export interface Tool {

@@ -58,6 +58,7 @@ export type TranscriptionRequest = ModelRequest & { file: Blob };
 export interface ChatMessage {
   role: "assistant";
   content: string | null;
+  refusal: null;
   reasoning_content?: string;
   /** `arguments` is JSON. In a chunk, each call is whole and has an `index`. */
   tool_calls?: {
@@ -77,7 +78,7 @@ export interface ChatLogprob {
 export interface ChatChoice {
   index: number;
   finish_reason: "stop" | "length" | "tool_calls" | null;
-  logprobs: { content: (ChatLogprob & { top_logprobs: ChatLogprob[] })[] } | null;
+  logprobs: { content: (ChatLogprob & { top_logprobs: ChatLogprob[] })[]; refusal: null } | null;
 }
 
 export interface ChatCompletion {

@@ -30,6 +30,7 @@ _SAME += ["top_k", "min_p", "repetition_penalty", "thinking", "regex", "choices"
 _SAME += ["logit_bias", "tools", "tool_choice", "parallel_tool_calls"]
 _OTHERS = ["messages", "stream", "stream_options", "max_completion_tokens", "response_format"]
 _OTHERS += ["logprobs", "top_logprobs", "reasoning_effort"]
+_EFFORTS = "none", "minimal", "low", "medium", "high", "xhigh"
 
 
 async def complete(model: Model, body: Json) -> Json:
@@ -107,8 +108,10 @@ def _options(given: Json) -> Json:
         options["max_tokens"] = given["max_completion_tokens"]
     if one_of(given, "logprobs", False, True):
         options["logprobs"] = given.get("top_logprobs", 0)
+    elif given.get("top_logprobs"):
+        raise RequestError("top_logprobs needs logprobs to be true.")
     if "reasoning_effort" in given:
-        options["thinking"] = given["reasoning_effort"] not in ("none", "minimal")
+        options["thinking"] = one_of(given, "reasoning_effort", *_EFFORTS) not in _EFFORTS[:2]
     match given.get("response_format", {"type": "text"}):
         case {"type": "json_schema", "json_schema": {"schema": schema}}:
             options["schema"] = schema

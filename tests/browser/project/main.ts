@@ -28,6 +28,8 @@ async function typed(model: jird.Model, messages: jird.Message[], tools: jird.To
     if (event.type === "tool_call") event.call.id.trim();
   const { toolCalls } = await model.chat(messages, { tools, toolChoice: "required" });
   messages.push({ role: "assistant", content: reason, tool_calls: toolCalls });
+  const calling = { role: "assistant", content: null, tool_calls: toolCalls };
+  await model.chat([...messages, calling, { role: "tool", content: { celsius: 3 } }]);
   for await (const { choices } of await jird.chat.completions.create({ model, messages, stream: true }))
     choices.pop();
   // @ts-expect-error: there is no such option

@@ -27,9 +27,9 @@ async def run(
     try:
         value = await eval_code_async(code, names, filename=FILE, dont_inherit=True)
         return None if value is None else repr(value)
-    except asyncio.CancelledError:
-        raise
     except BaseException as error:
+        if (task := asyncio.current_task()) and task.cancelling():  # and not a task of the code's own
+            raise asyncio.CancelledError from None
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if frame.filename == FILE]
         raise PythonError("".join(report.format(chain=False)).rstrip()) from None
