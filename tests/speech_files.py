@@ -23,8 +23,12 @@ def read(clip):
     return soundfile.read(clip, dtype="float32")[0]
 
 
+def real_whisper(size):
+    return Path(snapshot_download(f"openai/whisper-{size}", allow_patterns=["*.json", "model.safetensors"]))
+
+
 def whisper_tiny():
-    return Path(snapshot_download("openai/whisper-tiny", allow_patterns=["*.json", "model.safetensors"]))
+    return real_whisper("tiny")
 
 
 def tiny_kani():

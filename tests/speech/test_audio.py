@@ -27,8 +27,14 @@ def collect(generator):
     return asyncio.run(run())
 
 
-def heard(audio, rate=RATE):
-    return np.concatenate(collect(listen(audio, rate)))
+def heard(audio, rate=RATE, notify=pytest.fail):
+    return np.concatenate(collect(listen(audio, rate, notify)))
+
+
+def encoded(kind, **options):
+    file = io.BytesIO()
+    soundfile.write(file, read(CLIPS[0]), RATE, format=kind, **options)
+    return file.getvalue()
 
 
 def chord(rate, hertz=(310, 1700, 3100), seconds=1):
@@ -69,6 +75,47 @@ def test_a_file_gives_its_sound(tmp_path, name, subtype, rate, channels, toleran
     soundfile.write(path := tmp_path / name, chord(rate, seconds=2)[:, None] * gains, rate, subtype)
     for audio in (path, str(path), path.read_bytes()):
         np.testing.assert_allclose(heard(audio)[999:-999], chord(RATE, seconds=2)[999:-999], atol=tolerance)
+
+
+def test_a_file_that_was_piped_or_misnamed_is_whole(tmp_path):
+    wav, flac = encoded("WAV"), encoded("FLAC")
+    unknown = b"\xff" * 4
+    (tmp_path / "a.raw").write_bytes(wav[:4] + unknown + wav[8:40] + unknown + wav[44:])
+    (tmp_path / "a.mp3").write_bytes(flac[:22] + bytes(4) + flac[26:])
+    for path in tmp_path.iterdir():
+        np.testing.assert_allclose(heard(path), read(CLIPS[0]), atol=1e-4)
+
+
+def test_channels_that_cancel_are_heard():
+    clip = read(CLIPS[0])
+    np.testing.assert_array_equal(heard(np.stack([clip, -0.98 * clip], axis=1)), clip)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("WAV", "breaks off after 5.7 s: it has 181,795 of its 227,244"), ("FLAC", "first 4.1 s")],
+)
+def test_a_file_that_is_cut_short_is_heard_so_far_with_a_notice(tmp_path, kind, message):
+    whole = encoded(kind)
+    (path := tmp_path / "cut").write_bytes(whole[: len(whole) * 4 // 5])
+    for audio in (path, path.read_bytes()):
+        notices = []
+        samples = heard(audio, notify=notices.append)
+        assert len(notices) == 1 and message in notices[0]
+        np.testing.assert_allclose(samples, read(CLIPS[0])[: len(samples)], atol=1e-4)
+
+
+def test_an_mp3_that_is_not_read_to_its_end_has_a_notice():
+    notices = []
+    assert len(heard(encoded("MP3") * 2, notify=notices.append)) == len(read(CLIPS[0]))
+    assert "does not state its whole length" in notices[0]
+
+
+def test_a_wav_whose_header_was_never_filled_in_is_not_taken_for_silence():
+    empty = Audio(np.zeros(0), RATE).wav()
+    assert not len(heard(empty))
+    with pytest.raises(jird.RequestError, match="recorder is interrupted"):
+        heard(empty + encoded("WAV")[44:])
 
 
 @pytest.mark.parametrize(
@@ -126,7 +173,7 @@ def test_long_audio_is_cut_between_its_sentences_and_loses_nothing():
         np.concatenate([read(clip), random.normal(0, 1e-3, RATE // 2)], dtype=np.float32)
         for clip in CLIPS * 4
     ]
-    clips = collect(cut_at_pauses(listen(np.concatenate(parts), RATE), 30 * RATE))
+    clips = collect(cut_at_pauses(listen(np.concatenate(parts), RATE, pytest.fail), 30 * RATE))
     assert np.array_equal(np.concatenate(clips), np.concatenate(parts))
     assert len(clips) >= 4 and max(map(len, clips)) <= 30 * RATE
     for cut in np.cumsum([len(clip) for clip in clips[:-1]]):

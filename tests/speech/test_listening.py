@@ -15,7 +15,7 @@ import transformers
 
 import jird
 from checkpoints import save_tiny, save_tokenizer
-from speech_files import CLIPS, read, whisper_tiny
+from speech_files import CLIPS, read, real_whisper, whisper_tiny
 
 FULL = pytest.mark.full
 IDS = [1, 70, 9, 200, 31, 5]
@@ -27,13 +27,17 @@ def whisper():
         yield model
 
 
+def tokens_of_transformers(folder, clips, language=None):
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)
+    features = extractor([read(clip) for clip in clips], sampling_rate=16000, return_tensors="pt")
+    rows = model.generate(**features, language=language).tolist()
+    return [[token for token in row if token < 50257] for row in rows]
+
+
 @pytest.fixture(scope="module")
 def expected():
-    """The tokens that transformers makes of the clips, with the language that it detects."""
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(whisper_tiny())
-    extractor = transformers.WhisperFeatureExtractor.from_pretrained(whisper_tiny())
-    features = extractor([read(clip) for clip in CLIPS], sampling_rate=16000, return_tensors="pt")
-    return [[token for token in row if token < 50257] for row in model.generate(**features).tolist()]
+    return tokens_of_transformers(whisper_tiny(), CLIPS)
 
 
 def save_random(folder, model, **generation):
@@ -133,12 +137,15 @@ async def test_whisper_gives_them_on_the_gpu_too(expected, dtype, count):
 @FULL
 async def test_a_language_that_is_given_is_used(whisper):
     result = await whisper.transcribe(CLIPS[1], language="de-AT")
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(whisper_tiny())
-    features = transformers.WhisperFeatureExtractor()(
-        read(CLIPS[1]), sampling_rate=16000, return_tensors="pt"
-    )
     assert result.language == "de"
-    assert result.segments[0].token_ids == model.generate(**features, language="de")[0].tolist()
+    assert [result.segments[0].token_ids] == tokens_of_transformers(whisper_tiny(), CLIPS[1:2], "de")
+
+
+@FULL
+async def test_whisper_base_gives_the_tokens_of_transformers():
+    with closing(await jird.load(folder := real_whisper("base"), device="cpu")) as model:
+        result = await model.transcribe(CLIPS[0])
+    assert [result.segments[0].token_ids] == tokens_of_transformers(folder, CLIPS[:1])
 
 
 async def test_silence_and_very_short_clips_give_no_words(whisper):
@@ -192,13 +199,21 @@ async def test_wrong_requests_are_refused(whisper, moonshine, tmp_path):
             await request()
 
 
-def run(*arguments):
-    command = [sys.executable, "-m", "jird", *arguments, "--device=cpu"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def transcribe(*arguments):
+    command = [sys.executable, "-m", "jird", "transcribe", *arguments, "--device=cpu"]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
-def test_the_command_prints_the_words_and_their_times():
-    assert run("transcribe", whisper_tiny(), CLIPS[1], "--times").startswith("[0.2 - 2.8] He was not an")
+def test_the_command_prints_the_words_their_times_and_what_is_missing(tmp_path):
+    (tmp_path / "cut.wav").write_bytes(CLIPS[1].read_bytes()[:-2000])
+    done = transcribe(whisper_tiny(), tmp_path / "cut.wav", "--times")
+    assert done.returncode == 0 and done.stdout.startswith("[0.2 - 2.8] He was not an")
+    assert "breaks off after 2.9 s" in done.stderr
+
+
+def test_the_command_looks_at_the_file_before_the_model(tmp_path):
+    done = transcribe(tmp_path / "no model", tmp_path / "absent.wav")
+    assert done.returncode == 1 and "There is no file" in done.stderr and "absent.wav" in done.stderr
 
 
 async def test_the_benchmark_gives_a_real_time_factor(small_whisper):

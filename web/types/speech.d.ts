@@ -16,6 +16,8 @@ export interface Transcript {
   noSpeech: boolean;
   /** The length of the recording. */
   seconds: number;
+  /** Why a part of the file may be missing. */
+  notices: string[];
 }
 
 export interface Segment {

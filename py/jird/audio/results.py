@@ -26,6 +26,7 @@ class Transcript:
     language: str | None  # a code such as "en", from a model that knows several
     no_speech: bool
     seconds: float  # of the recording
+    notices: tuple[str, ...] = ()  # why a part of the file may be missing
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,12 @@
 import asyncio
 import json
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from contextlib import aclosing, closing
 from dataclasses import asdict
 
 import jird
+from jird.audio.pauses import RATE
+from jird.audio.sources import listen
 from jird.cli import loading
 from jird.cli.terminal import say
 
@@ -22,6 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     transcript = asyncio.run(_transcribe(arguments))
+    for notice in transcript.notices:
+        say(notice)
     if arguments.json:
         print(json.dumps(asdict(transcript), indent=2, ensure_ascii=False))
     elif transcript.no_speech:
@@ -33,6 +37,9 @@ async def _transcribe(arguments: Namespace) -> jird.Transcript:
         times = f"[{segment.start:.1f} - {segment.end:.1f}] " if arguments.times else ""
         print(times + segment.text, flush=True)
 
+    # A wrong file is found out before a model is fetched for it.
+    async with aclosing(listen(arguments.audio, RATE, lambda notice: None)) as blocks:
+        await anext(blocks)
     with loading.options(arguments) as options:
         model = await jird.load(arguments.model, **options)
     with closing(model):

@@ -30,8 +30,9 @@ async def transcribe(
     listener._require_open()
     segments: list[Segment] = []
     spoken: Counter[str | None] = Counter()
+    notices: list[str] = []
     text, heard = "", 0
-    async with aclosing(listen(audio, sample_rate)) as blocks:
+    async with aclosing(listen(audio, sample_rate, notices.append)) as blocks:
         async for clip in cut_at_pauses(blocks, listener.network.longest_clip):
             if span := speech_span(clip):
                 ids, found = await listener.surviving(partial(listener.write_down, clip, language))
@@ -43,7 +44,7 @@ async def transcribe(
                         on_segment(segments[-1])
             heard += len(clip)
     commonest = spoken.most_common(1)[0][0] if spoken else None
-    return Transcript(text, segments, commonest, not segments, heard / RATE)
+    return Transcript(text, segments, commonest, not segments, heard / RATE, tuple(notices))
 
 
 def _known(language: object, codes: list[str]) -> str | None:
