@@ -74,9 +74,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let has_new = group.y + 1u == split_count(keys);
     var fresh = vec4f();
     if has_new && strand == STRANDS - 2u {
-        fresh = keep_k(batch, kv_head, quad, position, key_row(batch, position), group.x % CREWS == 0u);
+        fresh = keep_k(batch, kv_head, quad, position, inverse_rms_k(batch, kv_head), key_row(batch, position), group.x % CREWS == 0u);
     } else if has_new && strand == STRANDS - 1u {
-        fresh = keep_v(batch, kv_head, quad, position, key_row(batch, position), group.x % CREWS == 0u);
+        fresh = keep_v(batch, kv_head, quad, position, inverse_rms_v(batch, kv_head), key_row(batch, position), group.x % CREWS == 0u);
     }
     workgroupBarrier();
     if strand == STRANDS - 2u { dots[quad] = dot_queries(fresh, quad); }

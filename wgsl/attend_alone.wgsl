@@ -1,13 +1,33 @@
 // Attention for software adapters, on which barriers are dear and large kernels take minutes to compile.
 // A thread takes one head of one token. It can also prepare a new token, as attend.wgsl does.
+//
+// llvmpipe cuts a thread's loops short after 65,535 rounds in all. So a round takes several quads: a key costs
+// 11 rounds at most. If the keys still outlast them, the result is not a number, rather than wrong.
 
 #include "parts/bindings.wgsl"
 #include "parts/softmax.wgsl"
 #include "parts/reach.wgsl"
 #include "parts/new_token.wgsl"
 
-const QUADS = {{ (size + 3) // 4 }}u;
+#set quads = (size + 3) // 4
+const QUADS = {{ quads }}u;
 const GROUP = {{ group }}u;
+
+// A statement for each quad, which @ stands for.
+#macro each_quad(statement)
+    #set stride = [16, quads // 4] | max
+    #set looped = quads // stride * stride if quads >= 2 * stride else 0
+    #if looped
+        for (var i = 0u; i < {{ looped }}u; i += {{ stride }}u) {
+        #for j in range(stride)
+            {{ statement.replace("@", "i + %du" % j) }}
+        #endfor
+        }
+    #endif
+    #for j in range(looped, quads)
+        {{ statement.replace("@", "%du" % j) }}
+    #endfor
+#endmacro
 
 @compute @workgroup_size(8)
 fn main(@builtin(global_invocation_id) id: vec3u) {
@@ -23,25 +43,32 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     var mixed: array<vec4f, QUADS>;
     var largest = 0.0;
     var total = 1.0;
+    let q_factor = inverse_rms_q(at, head);
+#if steps[1:]
+    let k_factor = inverse_rms_k(at, kv_head);
+    let v_factor = inverse_rms_v(at, kv_head);
+#endif
     for (var i = 0u; i < QUADS; i++) {
-        query[i] = prepared_q(at, head, i, position) * {{ scale }};
+        query[i] = turned_q(at, head, i, position) * q_factor * {{ scale }};
     #if steps[1:]
-        largest += dot(query[i], keep_k(at, kv_head, i, position, key_row(id.z, last), head % GROUP == 0u));
-        mixed[i] = keep_v(at, kv_head, i, position, key_row(id.z, last), head % GROUP == 0u);
+        largest += dot(query[i], keep_k(at, kv_head, i, position, k_factor, key_row(id.z, last), head % GROUP == 0u));
+        mixed[i] = keep_v(at, kv_head, i, position, v_factor, key_row(id.z, last), head % GROUP == 0u);
     #else
         largest += dot(query[i], keys_quad(key_row(id.z, last), kv_head, i));
         mixed[i] = values_quad(key_row(id.z, last), kv_head, i);
     #endif
     }
 
-    for (var key = first_key(position); key < last; key++) {
+    var key = first_key(position);
+    for (; key < last; key++) {
         let row = key_row(id.z, key);
         var score = 0.0;
-        for (var i = 0u; i < QUADS; i++) { score += dot(query[i], keys_quad(row, kv_head, i)); }
+{{ each_quad("score += dot(query[@], keys_quad(row, kv_head, @));") }}
         let shares = relative(vec4f(largest, score, 0.0, 0.0), vec4f(max(largest, score))).xy;
         largest = max(largest, score);
         total = total * shares.x + shares.y;
-        for (var i = 0u; i < QUADS; i++) { mixed[i] = mixed[i] * shares.x + values_quad(row, kv_head, i) * shares.y; }
+{{ each_quad("mixed[@] = mixed[@] * shares.x + values_quad(row, kv_head, @) * shares.y;") }}
     }
+    if key < last { total = bitcast<f32>(0x7fc00000u | key); }
     for (var i = 0u; i < QUADS; i++) { set_out_quad(at, head, i, mixed[i] / total); }
 }

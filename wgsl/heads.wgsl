@@ -15,5 +15,5 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let at = id.z * TOKENS + id.y;
     let position = cursors[id.z].position + id.y;
     let destination = {{ "id.z * %du + position %% %du" % (context, context) if context else "at" }};
-    keep_x(at, head, quad, position, destination, true);
+    keep_x(at, head, quad, position, inverse_rms_x(at, head), destination, true);
 }

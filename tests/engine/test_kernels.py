@@ -26,6 +26,12 @@ async def test_with_optional_features(best_gpu, name):
     assert await check(name, best_gpu, tunings(best_gpu.adapter)["tuned"], seed=2)
 
 
+@pytest.mark.parametrize("size", mostly_full([128, 256, 512], [128]))
+async def test_a_whole_context_is_within_the_rounds_that_llvmpipe_allows(gpu, size, monkeypatch):
+    monkeypatch.setitem(CASES, "long", lambda b: self_attention(b, 1, (4095, 0), size, 2, "f16"))
+    assert await check("long", gpu, tunings(gpu.adapter)["software"])
+
+
 @pytest.mark.parametrize("seed", mostly_full(range(16), range(3)))
 async def test_a_layer_of_random_shape(gpu, seed, monkeypatch):
     def layer(b):

@@ -139,7 +139,7 @@ async def test_dropout(case, whole):
     await case.check(y * x, t * torch.tensor(mask) * t)
 
 
-@pytest.mark.parametrize(("width", "smoothing"), [(1001, 0.1), full(8, 0.0)])
+@pytest.mark.parametrize(("width", "smoothing"), [(1001, 0.1), full(8, 0.0), full(151_936, 0.0)])
 async def test_cross_entropy(case, width, smoothing):
     x, t = case.input(9, width)
     targets = np.where(

@@ -45,16 +45,17 @@ fn prepared_{{ x }}(row: u32, head: u32, quad: u32, position: u32) -> vec4f {
 #endmacro
 
 // keep_x(...) prepares a quad, writes it to a row of `cache` if asked, and returns it as the cache rounds it.
+// `factor` is the head's inverse_rms_x.
 #macro keep(x, cache, encoding)
-fn keep_{{ x }}(row: u32, head: u32, quad: u32, position: u32, cache_row: u32, write: bool) -> vec4f {
-    let values = prepared_{{ x }}(row, head, quad, position);
+fn keep_{{ x }}(row: u32, head: u32, quad: u32, position: u32, factor: f32, cache_row: u32, write: bool) -> vec4f {
+    let values = turned_{{ x }}(row, head, quad, position) * factor;
 #if encoding == "q8"
     var extremes = vec2f(-3e38);  // -lowest and highest, of the group of 16 quads
     for (var i = quad / 16u * 16u; i < quad / 16u * 16u + 16u; i++) {
         let v = turned_{{ x }}(row, head, i, position);
         extremes = max(extremes, vec2f(-min(min(v.x, v.y), min(v.z, v.w)), max(max(v.x, v.y), max(v.z, v.w))));
     }
-    extremes *= inverse_rms_{{ x }}(row, head);
+    extremes *= factor;
     let affine = pack_halves(vec2f(max((extremes.x + extremes.y) / 255.0, 0x1p-14), -extremes.x));
     let line = unpack2x16float(affine);
     let codes = clamp(round((values - line.y) / line.x), vec4f(), vec4f(255.0));

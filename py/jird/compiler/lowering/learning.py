@@ -18,6 +18,7 @@ from jird.graph.learning import (
 )
 
 MOST_WORKGROUPS = 4096  # of the optimiser, whose threads stride over the rest
+WIDEST_ALONE = 1 << 16  # logits that one thread can go through thrice, before llvmpipe cuts its loops short
 
 
 @lowers(Dropout)
@@ -47,7 +48,7 @@ def cross_entropy(builder: Builder, node: CrossEntropy) -> None:
     constants: dict[str, Hashable] = {
         "width": logits.width,
         "count": marks.shape[0],
-        "team": builder.team(ceil(logits.width, 32)),
+        "team": max(builder.team(ceil(logits.width, 32)), THREADS if logits.width > WIDEST_ALONE else 1),
         "smoothing": float(node.smoothing),
     }
     builder.emit("train/cross_entropy", logits, (1, logits.shape[1]), operands, constants, ("marks", "out"))
