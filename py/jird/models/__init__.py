@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from jird.errors import UnsupportedError
 from jird.models.base import LanguageModel
 from jird.models.gemma3 import Gemma3
 from jird.models.gemma4 import Gemma4
@@ -53,7 +54,12 @@ _INERT = {
 def find_family(config: Config) -> Family:
     if config.get("model_type") is None:
         raise config.wrong("model_type", "the name of a family")
-    return FAMILIES[config.choice("model_type", *FAMILIES)]
+    try:
+        return FAMILIES[config.choice("model_type", *FAMILIES)]
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"{error} Beside these language models, 'bert' embeds, and 'whisper' and 'moonshine' transcribe."
+        ) from None
 
 
 def unknown_settings(config: Config) -> list[str]:
