@@ -156,3 +156,26 @@ async def test_slow_read_backs_are_hidden_by_steps_in_flight(tiny, monkeypatch):
     assert len((await model.chat(HELLO, max_tokens=128)).token_ids) == 128
     assert 128 / clock[0] > 80
     assert max(outstanding) <= 4
+
+
+@pytest.mark.parametrize("turns", [0, 1, 2, 5, 20])
+async def test_closing_a_device_during_a_read_gives_the_values_or_an_error(turns):
+    """wgpu ends the process if a buffer is read that was mapped before its device was destroyed."""
+    gpu = await host.open_gpu()
+    gpu.write(buffer := gpu.buffer(16), b"jird")
+    read = gpu.read_bytes(buffer, 4)
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    gpu.close()
+    (result,) = await asyncio.gather(read, return_exceptions=True)
+    assert result == b"jird" or isinstance(result, jird.DeviceError)
+
+
+async def test_a_reply_goes_on_after_wgpu_loses_its_device(tiny):
+    model, options = await jird.load(tiny[0], "f32", device="gpu"), {"max_tokens": 60, "temperature": 0}
+    whole, first, pieces = await model.chat(HELLO, **options), model._decoder.backend, []
+    async for piece in model.stream(HELLO, **options):
+        first.gpu.device.destroy()
+        pieces.append(piece)
+    assert "".join(pieces) == whole.text == (await model.chat(HELLO, **options)).text != ""
+    assert model._decoder.backend is not first

@@ -20,10 +20,12 @@ from memory_store import cached
 
 import jird
 from checkpoints import save_tiny
+from embedding.sentence_files import save_embedder
 from jird.host.storage import DIGEST_BYTES
 from jird.tasks.survey import Wishes, survey
 from jird.weights.sources import open_source
 from servers import Server
+from vision.vision_files import Seeing, asking, part, picture, saved
 
 DTYPES = ["f32", "f16", "q8", "q4"]
 SHAPE = {"hidden_size": 36, "intermediate_size": 40, "num_hidden_layers": 1}
@@ -66,3 +68,37 @@ def test_a_real_model_is_cut_into_the_same_pieces(smollm2, dtype, digest):
     """No tensor in the archive is large enough to be cut."""
     found, _ = asyncio.run(survey(open_source(smollm2), Wishes(dtype, "auto", None, "cpu"), False, False))
     assert hashlib.sha256(" ".join(piece.key for piece in found.plan).encode()).hexdigest()[:16] == digest
+
+
+def records(store):
+    """The names of the entries, and a digest of the names of all that they hold."""
+    names = " ".join(sorted(record for _, record in store.data))
+    return sorted(entry.dtype for entry in cached()), hashlib.sha256(names.encode()).hexdigest()[:16]
+
+
+def test_a_table_that_stays_off_the_device_is_cut_into_the_same_pieces(store, tmp_path):
+    save_tiny(tmp_path, "gemma4", vocab_size=11_000, vocab_size_per_layer_input=11_000)
+    with Server(tmp_path) as server:
+        tables = asyncio.run(jird.load(server.url, "q8", device="cpu"))._decoder.tables
+    assert [len(pieces) for pieces in tables.pieces.values()] == [3]
+    assert records(store) == (["q8"], "81a7fd64d32eaad1")
+
+
+@pytest.mark.parametrize(
+    ("family", "digest"), [("qwen3_5", "27a6d7f9c129c02c"), ("gemma4", "e9ad14908c6fd792")]
+)
+def test_a_vision_tower_is_kept_under_the_same_names(store, tmp_path, family, digest):
+    async def look(source):
+        model = await jird.load(source, "q8", device="cpu")
+        await model.chat([asking(part(saved(picture(40, 40))))], max_tokens=1)
+
+    with Server(Seeing(tmp_path, family).folder) as server:
+        asyncio.run(look(server.url))
+    assert records(store) == (["q8", "q8 vision"], digest)
+
+
+def test_an_embedder_is_kept_under_the_same_names(store, tmp_path):
+    save_embedder(tmp_path, "gemma3_text")
+    with Server(tmp_path) as server:
+        asyncio.run(jird.load(server.url, "f16", device="cpu"))
+    assert records(store) == (["f16"], "1b64d5ae65012588")
