@@ -17,6 +17,7 @@ from data_files import TEXTS, docx, parquet, pdf
 
 TALE = "The jird digs a burrow, and the owl waits above it. " * 150
 SMALLEST = {"Layers": 1, "Width": 32, "Heads": 2, "Context, in tokens": 16, "Batch size": 4}
+EMULATED = 1_800_000  # milliseconds, for a real model on an emulated GPU
 DROP = """() => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File(["Hello"], "dropped.txt"));
@@ -39,8 +40,8 @@ CUT_OFF = """async (text) => {
 MARK = "jird:run-1", '{"name":"tale","training":true}'  # in sessionStorage; later releases must read it
 
 
-def shows(app, locator):
-    expect(locator.or_(app.error)).to_be_visible()
+def shows(app, locator, timeout=None):
+    expect(locator.or_(app.error)).to_be_visible(timeout=timeout)
     assert app.error.all_text_contents() == []
 
 
@@ -147,9 +148,10 @@ def test_runs_that_were_cut_off(new_app):
     waiting = []
     app.page.context.route("**/pyodide.mjs", lambda route: waiting.append(route))
     app.page.evaluate("(mark) => sessionStorage.setItem(...mark)", [MARK[0], MARK[1].replace("tale", "cut")])
-    with app.page.context.expect_event("request", lambda request: request.url.endswith("pyodide.mjs")):
-        app.page.reload()
+    app.page.reload()
     app.button("Cancel").click()  # while Python is kept from starting
+    while not waiting:
+        app.page.wait_for_timeout(50)
     waiting[0].continue_()
     app.button("Open cut").click()
     step = status(app, r"^Paused · Step \d+ of [\d,]+$")
@@ -165,7 +167,7 @@ def test_runs_that_were_cut_off(new_app):
     options, quiz = SMALLEST | {"Steps": 1, "Vocabulary": 260}, b"Question;Answer\nWho digs?;A jird."
     start_run(app, upload(f"{'物語' * 20}.csv", quiz), options)
     assert status(app, "^Finished") == 1
-    expect(app.page.get_by_text("too short for 1 of the 1 chats")).to_be_visible()
+    expect(app.page.get_by_text("too short for 1 of the chats")).to_be_visible()
     check_access(app)
 
 
@@ -252,8 +254,7 @@ def test_smollm2_is_fine_tuned_and_inspected_on_webgpu(visit, smollm2, tmp_path)
         page.get_by_label("Fine-tune").check()
         options = {"Steps": 2, "Sample length, in tokens": 0}
         start_run(app, upload("quiz.jsonl", json.dumps({"messages": messages}).encode()), options)
-        for step in ("^Step 0", "^Step 1", "^Finished"):  # each may take a minute
-            status(app, f"{step}|^Finished")
+        shows(app, app.button("Download"), EMULATED)
         first, last = re.findall(r"\d+\.\d+", app.region("Loss").locator("svg title").text_content())
         assert float(last) < float(first)
         downloaded(app).extractall(tmp_path)
@@ -261,8 +262,8 @@ def test_smollm2_is_fine_tuned_and_inspected_on_webgpu(visit, smollm2, tmp_path)
         app.button("Inspect").click()
         app.page.get_by_role("form", name="Text to inspect").get_by_role("button").click()
         candidates = page.get_by_role("list", name="Candidates")
-        shows(app, candidates)
-        expect(app.region("Layers")).to_have_attribute("aria-busy", "false")
+        shows(app, candidates, EMULATED)
+        expect(app.region("Layers")).to_have_attribute("aria-busy", "false", timeout=EMULATED)
         check_access(app)
         word, share = candidates.get_by_role("button").first.locator("> *").all_text_contents()
 

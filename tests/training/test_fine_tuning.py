@@ -89,7 +89,7 @@ async def test_chats_that_are_cut_bring_a_notice_with_the_context_that_would_do(
     need = len(transformers.AutoTokenizer.from_pretrained(base)(text.rstrip()).input_ids) - 1
     data = [*CHATS, {"messages": long}]
     (notice,) = await notices("usual", data)
-    assert "512 tokens is too short for 1 of the 3 chats" in notice and f"context of {need}," in notice
+    assert "512 tokens is too short for 1 of the chats" in notice and f"context of {need}," in notice
     assert await notices("short", data, context=need - 1) and not await notices("enough", data, context=need)
     (notice,) = await notices("beyond", [{"messages": chat("Who?", "Z" * 1100)}])
     assert notice.endswith(". Shorten the chats.")

@@ -63,7 +63,7 @@ def test_chats_that_are_cut_are_told_of(base, tmp_path, monkeypatch, capsys):
     train.add_arguments(parser := ArgumentParser())
     command = ["chats.json", f"--from={base}", "--out=cut", "--context=16", "--steps=1", "--device=cpu"]
     train.run(parser.parse_args(command))
-    assert "too short for 2 of the 2 chats" in capsys.readouterr().err
+    assert "too short for 2 of the chats" in capsys.readouterr().err
 
 
 def test_a_merge_is_checked_first_and_goes_into_the_revision_that_was_trained(base, tmp_path, monkeypatch):

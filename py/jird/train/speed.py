@@ -37,7 +37,7 @@ async def figures(learner: Learner, start: float, profile: bool) -> dict[str, An
     first, _ = await _round(learner, 1)
     ready, steps = time.perf_counter(), 1
     rounds: list[float] = []
-    while time.perf_counter() - ready < PATIENCE:
+    while not rounds or time.perf_counter() - ready < PATIENCE:
         last, seconds = await _round(learner, steps)
         rounds.append(seconds)
         steps = max(round(LOG_SECONDS / seconds), 1)

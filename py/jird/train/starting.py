@@ -203,8 +203,8 @@ def _cuts(needs: list[int], context: int, most: float) -> Iterator[str]:
     if cut := sum(need > context for need in needs):
         remedy = f"Give a context of {max(needs):,}, or shorten" if max(needs) <= most else "Shorten"
         yield (
-            f"The context of {context:,} tokens is too short for {cut:,} of the {len(needs):,} chats. Such a "
-            f"chat is cut into pieces, so a reply may be learned without its question. {remedy} the chats."
+            f"The context of {context:,} tokens is too short for {cut:,} of the chats. Such a chat is cut "
+            f"into pieces, so a reply may be learned without its question. {remedy} the chats."
         )
 
 
