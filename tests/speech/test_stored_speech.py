@@ -7,7 +7,11 @@ import pytest
 
 import jird
 from jird import host
+from jird.tasks.loading import KINDS
+from jird.tasks.speech.codec import survey_codec
+from jird.tasks.survey import Wishes, survey
 from jird.weights.entries import scan
+from jird.weights.sources import open_source
 from loading.memory_store import MemoryStore
 from servers import Server
 from speech_files import tiny_kani, whisper_tiny
@@ -42,6 +46,14 @@ async def test_kani_and_its_codec_are_two_entries_that_load_with_no_request(stor
         (await jird.load(f"{server.url}kani/", **options)).close()
     assert server.requests == []
     assert await kept(store) == {"q8": "0474bb1475ab6ce4", "f32 codec": "092f406dc7570659"}
+
+
+async def test_the_codec_has_the_same_pieces_for_a_gpu():
+    wishes = Wishes("auto", "auto", None, "gpu")
+    kani, _ = await survey(open_source(tiny_kani() / "kani"), wishes, True, False, KINDS)
+    codec = await survey_codec(kani, tiny_kani() / "codec", None, wishes, True, False)
+    pieces = {piece.key: piece.packed_bytes for piece in codec.plan}
+    assert (codec.sizing.dtype, digest(pieces)) == ("f16", "9b0ee0ce90a858b2")
 
 
 async def test_whisper_is_cut_into_the_same_pieces(store):
