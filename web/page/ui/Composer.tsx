@@ -23,7 +23,7 @@ function paste(event: ClipboardEvent): void {
   const { clipboardData: data } = event;
   if (!data?.files.length || (data.getData("text/html") && data.getData("text/plain").trim())) return;
   event.preventDefault();
-  attach([...data.files]);
+  attachOrTranscribe([...data.files]);
 }
 
 export function Composer() {
