@@ -110,9 +110,11 @@ export interface Embeddings {
   usage: { prompt_tokens: number; total_tokens: number };
 }
 
-/** All but `text` come with `verbose_json`. */
+/** All but `text` and `notices` come with `verbose_json`. */
 export interface Transcription {
   text: string;
+  /** Jird's own: why a part of the file may be missing. */
+  notices?: string[];
   language?: string | null;
   duration?: number;
   segments?: { id: number; start: number; end: number; text: string; tokens: number[] }[];

@@ -12,6 +12,7 @@ async def create(model: Model, body: dict[str, Any]) -> dict[str, Any] | str:
     given = read_fields(body, ["file", "language", "response_format"], only)
     kind = one_of(given, "response_format", "json", "verbose_json", "text", "srt", "vtt")
     heard = await model.transcribe(given.get("file"), language=given.get("language"))
+    said = {"text": heard.text, **({"notices": list(heard.notices)} if heard.notices else {})}
     match kind:
         case "text":
             return heard.text
@@ -20,12 +21,12 @@ async def create(model: Model, body: dict[str, Any]) -> dict[str, Any] | str:
         case "vtt":
             return "WEBVTT\n\n" + "".join(_cue(each, ".") for each in heard.segments)
         case "json":
-            return {"text": heard.text}
+            return said
     segments = [
         {"id": index, "start": each.start, "end": each.end, "text": each.text, "tokens": each.token_ids}
         for index, each in enumerate(heard.segments)
     ]
-    return {"text": heard.text, "language": heard.language, "duration": heard.seconds, "segments": segments}
+    return said | {"language": heard.language, "duration": heard.seconds, "segments": segments}
 
 
 def _cue(segment: Segment, point: str) -> str:
