@@ -219,6 +219,7 @@ def test_a_class_in_bytes_has_the_same_characters(ends):
         ({"items": {"patternProperties": {}}}, "patternProperties at schema/items"),
         ({"minProperties": 1}, "minProperties"),
         ({"maxLenght": 3}, "maxLenght"),
+        ({"name": "string"}, 'name at schema. The fields of an object go under "properties"'),
         ({"format": "iri"}, "format 'iri'"),
         ({"oneOf": [WHOLE, {"type": "number"}]}, "oneOf"),
         ({"oneOf": [record(a=TEXT), record(b=TEXT)]}, "oneOf"),

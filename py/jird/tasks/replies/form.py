@@ -56,7 +56,7 @@ class Form:
                 )
             gap = grammar.word(translate(r"\n\n?")) + "?" if after_thinking else ""
             grammar.rules["root"] = f"{gap} {either(options)}"
-            size = len("".join(grammar.rules.values()).encode())
+            size = len("".join([*grammar.rules.values(), *grammar.unrolled.values()]).encode())
         except (RecursionError, UnicodeEncodeError) as error:
             raise RequestError(f"The constraint is nested too deep, or is not text: {error}.") from None
         if size > LARGEST:

@@ -93,14 +93,15 @@ def checked(schema: object, where: str) -> dict[str, Any]:
     if not isinstance(schema, Mapping):
         raise RequestError(f"{where} must be a JSON Schema, which is an object, not {schema!r:.100}.")
     if isinstance(schema.get("items"), list):  # a tuple, as drafts before 2020 have it
-        names = {"items": "prefixItems", "additionalItems": "items"}
-        schema = {names.get(keyword, keyword): value for keyword, value in schema.items()}
+        schema = {**schema, "prefixItems": schema["items"]}
+        schema["items"] = schema.pop("additionalItems", True)
     kept = {}
     for keyword, value in schema.items():
         if keyword in _ANNOTATIONS or str(keyword).startswith("x-") or _IDLE.get(keyword, ...) == value:
             continue
         if keyword not in _KEYWORDS:
-            raise refused(keyword, where)
+            is_bare = schema.keys().isdisjoint(_KEYWORDS)  # as an example of the reply would be
+            raise refused(keyword, where, ' The fields of an object go under "properties".' * is_bare)
         expected, holds = _KEYWORDS[keyword]
         if not holds(value):
             raise RequestError(f"{keyword} at {where} must be {expected}, not {value!r:.100}.")

@@ -218,7 +218,7 @@ class _Writer:
                 return None
         return self.enclose(either(starts) if starts else None, not required, notation.braces, notation)
 
-    def names(self, schema: object, where: str) -> list[str]:
+    def names(self, schema: Any, where: str) -> list[str]:
         """Those that `propertyNames` lists."""
         plain = self.alternatives.of(schema, f"{where}/propertyNames")
         if any(each.keys() - {"type"} != {"enum"} for each in plain):

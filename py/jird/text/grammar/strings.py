@@ -23,7 +23,8 @@ def add_string(grammar: Grammar, schema: Schema, notation: Notation, where: str)
         name = grammar.word(quoted(repeat(notation.character(ANY), least, most)))
         grammar.loose[name] = quoted(repeat(notation.character(ANY)))
         return name
-    body = " & ".join(f"({quoted(translate(each, notation.character, *how))})" for each, *how in patterns)
+    parts = (translate(pattern, notation.character, search, limits) for pattern, search, limits in patterns)
+    body = " & ".join(f"({quoted(part)})" for part in parts)
     if not patterns[1:]:
         return grammar.word(body)
 
