@@ -4,7 +4,7 @@ import { signal } from "@preact/signals";
 import * as v from "valibot";
 import { runPython } from "../../jird.js";
 import { choice } from "./catalogue.ts";
-import { isAbort, ready } from "./engine.ts";
+import { cancelLoad, isAbort, ready } from "./engine.ts";
 import { announcement } from "./notices.ts";
 import { stored } from "./stored.ts";
 
@@ -50,7 +50,9 @@ export async function runProgram(): Promise<void> {
   try {
     // A program that has no use for the model does not wait for its download.
     const chosen = /\bmodel\b/.test(program.value) && choice.value;
+    if (chosen) signal.onabort = cancelLoad;
     const globals = chosen ? { model: (await ready(chosen)).model } : {};
+    signal.onabort = null; // Any later load is not this program's.
     const value = await runPython(program.value, { globals, onOutput, signal });
     if (value !== null) onOutput(/[^\n]$/.test(output.value) ? `\n${value}` : value);
     announcement.value = "The program has finished";

@@ -2,7 +2,6 @@
 
 import { Play, Square } from "lucide-preact";
 import { choice, describe, savedCopy } from "../state/catalogue.ts";
-import { cancelLoad, loading } from "../state/engine.ts";
 import { EXAMPLES, failure, output, program, runProgram, underWay } from "../state/playground.ts";
 import { bytes } from "../state/words.ts";
 import { Button, Field } from "./controls.tsx";
@@ -46,7 +45,7 @@ export function PythonView() {
         <Progress />
         <div class="row">
           {underWay.value ? (
-            <Button icon={Square} onClick={stop}>
+            <Button icon={Square} onClick={() => underWay.value?.abort()}>
               Stop
             </Button>
           ) : (
@@ -70,11 +69,6 @@ export function PythonView() {
       )}
     </>
   );
-}
-
-function stop(): void {
-  if (loading.value) cancelLoad();
-  underWay.value?.abort();
 }
 
 function show(example: string): void {
