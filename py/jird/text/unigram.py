@@ -30,7 +30,7 @@ class Unigram:
                     score = best[start][0] + (self._unknown_score if token is None else self._scores[token])
                     if score > best[end][0]:
                         best[end] = score, self._unknown if token is None else token, length
-        ids, end = [], len(word)
+        ids, end = list[int](), len(word)
         while end:
             _, token, length = best[end]
             if token != self._unknown or ids[-1:] != [token]:  # a run of unknown characters is one token
