@@ -142,10 +142,11 @@ async def test_a_language_that_is_given_is_used(whisper):
 
 
 @FULL
-async def test_whisper_base_gives_the_tokens_of_transformers():
-    with closing(await jird.load(folder := real_whisper("base"), device="cpu")) as model:
-        result = await model.transcribe(CLIPS[0])
-    assert [result.segments[0].token_ids] == tokens_of_transformers(folder, CLIPS[:1])
+@pytest.mark.parametrize("size", ["base", "small"])
+async def test_the_larger_whispers_give_the_tokens_of_transformers(size):
+    with closing(await jird.load(folder := real_whisper(size), device="cpu")) as model:
+        found = [(await model.transcribe(clip)).segments[0].token_ids for clip in CLIPS]
+    assert found == tokens_of_transformers(folder, CLIPS)
 
 
 async def test_silence_and_very_short_clips_give_no_words(whisper):
