@@ -42,15 +42,17 @@ export class Microphone {
     if (!this.stream.active) throw new Error("The microphone was disconnected.");
     const recorder = new MediaRecorder(this.stream);
     const start = performance.now();
-    let [background, spoken, lastHeard] = [0, 0, start];
+    // These count ticks, so that a page which was held up does not take the gap for a pause.
+    let [background, spoken, quiet] = [0, 0, 0];
     const stop = () => recorder.state === "inactive" || recorder.stop();
     const watch = () => {
-      const [now, decibels] = [performance.now(), this.#decibels()];
+      const decibels = this.#decibels();
       level.value = Math.min(Math.max(1 + decibels / 60, 0), 1);
       background = Math.min(background + 0.25, Math.max(decibels, QUIET - CONTRAST)); // It rises slowly.
-      if (decibels > background + CONTRAST) [spoken, lastHeard] = [spoken + TICK, now];
-      const paused = now - lastHeard > (spoken < LEAST_SPEECH ? PATIENCE : PAUSE);
-      if (finish.aborted || (untilPause && paused) || now - start > LONGEST) stop();
+      if (decibels > background + CONTRAST) [spoken, quiet] = [spoken + TICK, 0];
+      else quiet += TICK;
+      const paused = quiet > (spoken < LEAST_SPEECH ? PATIENCE : PAUSE);
+      if (finish.aborted || (untilPause && paused) || performance.now() - start > LONGEST) stop();
     };
     recorder.start();
     const timer = setInterval(watch, TICK);

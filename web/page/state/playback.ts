@@ -2,6 +2,7 @@
 
 import { Marked } from "marked";
 import type { Model } from "../../jird.js";
+import { toast } from "./notices.ts";
 import { speakerSource, withSpeaker } from "./speech-models.ts";
 
 const LEAD = 0.1; // seconds before a chunk starts, if none is playing
@@ -14,7 +15,10 @@ export const openSpeaker = () => new AudioContext({ sampleRate: 22050 });
 
 export async function say(markdown: string, context: AudioContext, signal: AbortSignal, onReady: () => void) {
   const text = prose(markdown);
-  if (!/[\p{L}\p{N}]/u.test(text)) return;
+  if (!/[\p{L}\p{N}]/u.test(text)) {
+    toast.value = { title: "The reply has no words to read aloud" };
+    return;
+  }
   const speak = (model?: Model) => {
     onReady();
     return model ? play(model, text, context, signal) : useLocalVoice(text, signal);
@@ -26,6 +30,7 @@ export async function say(markdown: string, context: AudioContext, signal: Abort
 function prose(markdown: string): string {
   const { body } = new DOMParser().parseFromString(marked.parse(markdown, { async: false }), "text/html");
   for (const code of body.querySelectorAll("pre")) code.remove();
+  for (const line of body.querySelectorAll("br")) line.replaceWith("\n");
   for (const block of body.querySelectorAll("p, li, tr, h1, h2, h3, h4, h5, h6")) block.append("\n\n");
   return body.textContent.trim();
 }

@@ -22,11 +22,16 @@ let controller = new AbortController();
 let recording = new AbortController();
 
 const isAudio = ({ type, name }: File) =>
-  type.startsWith("audio/") || /\.(wav|flac|mp3|m4a|mp4|aac|ogg|opus|webm)$/i.test(name);
+  /^(audio\/|video\/quicktime)/.test(type) || /\.(wav|flac|mp3|m4a|mp4|aac|ogg|opus|webm)$/i.test(name);
 
 export const stopSpeech = () => controller.abort();
 /** Ends a recording, whose words are then written down. */
 export const finishRecording = () => recording.abort();
+/** Whether to stop now would lose what the user has said or given. */
+const holdsWords = () =>
+  activity.value === "files" || (activity.value === "dictation" && phase.value !== "preparing");
+/** For when the controls go out of sight. */
+export const leaveSpeech = () => (holdsWords() ? finishRecording() : stopSpeech());
 
 export function dictate(): void {
   run("dictation", "Dictation failed", (signal) =>
@@ -46,8 +51,13 @@ export async function attachOrTranscribe(given: File[]): Promise<void> {
   run("files", "The file was not transcribed", (signal) =>
     withListener(signal, async (model) => {
       for (const file of files) {
-        if (!(await write(model, file, signal)))
-          toast.value = { title: `No speech was heard in ${file.name}` };
+        try {
+          if (!(await write(model, file, signal)))
+            toast.value = { title: `No speech was heard in ${file.name}` };
+        } catch (error) {
+          if ((error as Error).name !== "RequestError") throw error;
+          report(error, `${file.name} was not transcribed`);
+        }
       }
     }),
   );
@@ -64,23 +74,27 @@ export function converse(): void {
       while (!problem.value) {
         if (!(await write(model, await record(microphone, signal, true), signal)) || live.value) continue;
         phase.value = "answering";
-        const before = openChat.value?.messages.at(-1)?.id;
-        await send();
+        const [sent, begun] = [send(), live.peek()];
+        await sent;
         signal.throwIfAborted();
-        const reply = openChat.value?.messages.at(-1);
-        if (!reply || reply.id === before) return; // The message is back in the box.
+        const reply = openChat.value?.messages.find(({ id }) => id === begun?.id);
+        if (!reply) return; // The message is back in the box, or another chat is open.
         if (reply.ending !== "stopped") await speak(reply.content, context, signal);
       }
     }),
   );
 }
 
-/** Stops what is under way, and does this in its place. */
+/** Does this in place of what is under way, unless that would lose words. */
 async function run(
   name: string,
   failure: string,
   task: (signal: AbortSignal, context: AudioContext) => unknown,
 ) {
+  if (holdsWords()) {
+    toast.value = { title: "Wait until the words are written down, or cancel that" };
+    return;
+  }
   stopSpeech();
   controller = new AbortController();
   const { signal } = controller;
@@ -89,12 +103,15 @@ async function run(
   signal.addEventListener("abort", () => {
     activity.value = undefined;
   });
+  // Nobody touches the screen meanwhile, and a phone that locks it suspends the page.
+  const awake = navigator.wakeLock?.request().catch(() => undefined);
   try {
     await task(signal, context);
   } catch (error) {
     if (!isAbort(error)) report(error, failure);
   }
   if (controller.signal === signal) stopSpeech();
+  awake?.then((lock) => lock?.release());
   await context.close();
 }
 
@@ -123,7 +140,11 @@ async function write(model: Model, audio: Blob, signal: AbortSignal): Promise<bo
   const onSegment = ({ text }: Segment) => {
     draft.value += (/\S$/.test(draft.value) ? " " : "") + text;
   };
-  const { text } = await model.transcribe(audio, { signal, onSegment });
+  const { text, notices } = await model.transcribe(audio, { signal, onSegment });
+  if (notices.length) {
+    const name = audio instanceof File ? audio.name : "the recording";
+    problem.value = { title: `A part of ${name} is missing`, detail: notices.join(" ") };
+  }
   announcement.value = text;
   return !!text;
 }

@@ -10,6 +10,7 @@ import {
   converse,
   dictate,
   finishRecording,
+  leaveSpeech,
   phase,
   readAloud,
   stopSpeech,
@@ -46,7 +47,7 @@ export function SpeechButtons() {
         icon={recording ? Check : Mic}
         label={recording ? "Finish dictating" : "Dictate"}
         data-on={dictating}
-        onClick={recording ? finishRecording : dictating ? stopSpeech : dictate}
+        onClick={recording ? finishRecording : dictate}
       />
       <IconButton
         id="hands-free"
@@ -71,7 +72,7 @@ export function ReadAloud({ message }: { message: Message }) {
 
 /** What is under way. The microphone is never left on where this cannot be seen. */
 export function SpeechStatus() {
-  useEffect(() => stopSpeech, []);
+  useEffect(() => leaveSpeech, []);
   if (!activity.value) return null;
   const load = fetching.value;
   const weights = load?.phase === "weights" && load.total > 0;
