@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -167,15 +168,31 @@ async def test_closing_a_device_during_a_read_gives_the_values_or_an_error(turns
     for _ in range(turns):
         await asyncio.sleep(0)
     gpu.close()
-    (result,) = await asyncio.gather(read, return_exceptions=True)
+    (result,) = await asyncio.wait_for(asyncio.gather(read, return_exceptions=True), 60)
     assert result == b"jird" or isinstance(result, jird.DeviceError)
 
 
-async def test_a_reply_goes_on_after_wgpu_loses_its_device(tiny):
+async def test_closing_a_device_ends_every_read_that_is_queued():
+    for _ in range(10):
+        gpu = await host.open_gpu()
+        buffer = gpu.buffer(1 << 20)
+        reads = asyncio.gather(*(gpu.read_bytes(buffer, 1 << 20) for _ in range(3)), return_exceptions=True)
+        gpu.close()
+        assert [type(each) for each in await asyncio.wait_for(reads, 60)] == [jird.DeviceError] * 3
+
+
+async def test_a_reply_goes_on_after_wgpu_loses_its_device(tiny, monkeypatch):
     model, options = await jird.load(tiny[0], "f32", device="gpu"), {"max_tokens": 60, "temperature": 0}
-    whole, first, pieces = await model.chat(HELLO, **options), model._decoder.backend, []
-    async for piece in model.stream(HELLO, **options):
-        first.gpu.device.destroy()
-        pieces.append(piece)
+    whole, first = await model.chat(HELLO, **options), model._decoder.backend
+    read, reads = first.gpu.read, count()
+
+    def lose_at_the_third(*arguments):
+        """Unlike a real loss, `destroy` leaves earlier reads unsettled, so a submit has to meet it."""
+        if next(reads) == 2:
+            first.gpu.device.destroy()
+        return read(*arguments)
+
+    monkeypatch.setattr(first.gpu, "read", lose_at_the_third)
+    pieces = [piece async for piece in model.stream(HELLO, **options)]
     assert "".join(pieces) == whole.text == (await model.chat(HELLO, **options)).text != ""
     assert model._decoder.backend is not first

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import wgpu
@@ -81,6 +81,7 @@ class NativeGpu(Gpu):
     def __init__(self, device: Any, adapter: Adapter) -> None:
         super().__init__(adapter)
         self.device = device
+        self.mapping: dict[Awaitable[object], Any] = {}  # wgpu's promise for each read that is under way
         self.queries = device.create_query_set(type="timestamp", count=2) if adapter.timestamps else None
 
     def write(self, buffer: Any, data: Bytes, offset: int = 0) -> None:
@@ -127,6 +128,11 @@ class NativeGpu(Gpu):
         """wgpu raises from the call that failed, so nothing is left to find."""
 
     def close(self) -> None:
+        if not self.lost:
+            # wgpu never settles a promise of a destroyed device, and its reader would wait for ever.
+            for promise in self.mapping.values():
+                with suppress(RuntimeError):  # The reader reports it.
+                    promise.sync_wait()
         self.destroyed = True
         self.device.destroy()
 
@@ -144,12 +150,15 @@ class NativeGpu(Gpu):
             encoder = self.device.create_command_encoder()
             encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, size)
             self.device.queue.submit([encoder.finish()])
-        mapped: Awaitable[object] = asyncio.ensure_future(staging.map_async(MAP_READ))
+        promise = staging.map_async(MAP_READ)
+        mapped: asyncio.Future[object] = asyncio.ensure_future(promise)
+        self.mapping[mapped] = promise
+        mapped.add_done_callback(self.mapping.pop)
         return mapped
 
     def _unmap(self, staging: Any, size: int) -> bytes:
-        if self.destroyed:  # since the buffer was mapped; wgpu would abort the process
-            raise DeviceError("the device was closed")
+        if self.destroyed or self.lost:  # since the buffer was mapped; wgpu would abort the process
+            raise DeviceError("the device was closed or lost")
         data = bytes(staging.read_mapped(0, size, copy=False))
         staging.unmap()
         return data
