@@ -15,15 +15,6 @@ from jird.cli import runtime, site
 from jird.errors import RequestError, SourceError
 
 ROOT = Path(__file__).parents[2]
-# Vocabulary, width, MLP width, layers, heads, KV heads and head width. All tie their embeddings.
-SHAPES = {
-    "SmolLM2 135M": (49152, 576, 1536, 30, 9, 3, 64),
-    "Qwen2.5 0.5B": (151936, 896, 4864, 24, 14, 2, 64),
-    "Qwen3 0.6B": (151936, 1024, 3072, 28, 16, 8, 128),
-    "Llama 3.2 1B": (128256, 2048, 8192, 16, 32, 8, 64),
-    "Qwen3 1.7B": (151936, 2048, 6144, 28, 16, 8, 128),
-    "Qwen3 4B": (151936, 2560, 9728, 36, 32, 8, 128),
-}
 
 
 @pytest.fixture(scope="module")
@@ -76,18 +67,6 @@ def test_any_file_but_the_catalogue_makes_a_new_release(files):
         return site.seal(files | {name: b"changed"})[site.SERVICE_WORKER]
 
     assert worker_with("style.css") != files[site.SERVICE_WORKER] == worker_with(site.CATALOGUE)
-
-
-def test_the_catalogues_sizes_follow_from_the_models_shapes(files):
-    derived = {}
-    for name, (vocabulary, width, inner, layers, heads, kv_heads, head) in SHAPES.items():
-        weights = vocabulary * width + layers * width * (3 * inner + 2 * head * (heads + kv_heads))
-        # SmolLM2 comes as bf16 and is kept as q8. The others are MLX's 4 bits, with a line for each 64.
-        fetched, kept = (16, 8.5) if name.startswith("SmolLM2") else (4.5, 4.5)
-        kv_cache = 4096 * layers * 2 * kv_heads * head * 2
-        derived[name] = [round(size, -6) for size in (weights * fetched / 8, weights * kept / 8 + kv_cache)]
-    entries = [each for each in json.loads(files[site.CATALOGUE]) if each["name"] in SHAPES]
-    assert {each["name"]: [each["downloadBytes"], each["memoryBytes"]] for each in entries} == derived
 
 
 @pytest.mark.full

@@ -22,6 +22,11 @@ CONFIGS = {
     "Gemma 4 E2B": "google--gemma-4-E2B-it",
     "Qwen3 4B": "Qwen--Qwen3-4B-AWQ",
 }
+# Entries with no config at hand: vocabulary, width, MLP width, layers, heads, KV heads and head width.
+SHAPES = {
+    "SmolLM2 135M": (49152, 576, 1536, 30, 9, 3, 64),
+    "Qwen3 1.7B": (151936, 2048, 6144, 28, 16, 8, 128),
+}
 
 
 def save_hollow(folder, settings):
@@ -51,3 +56,18 @@ def test_an_entry_states_what_a_load_takes(tmp_path, name):
     found, _ = asyncio.run(survey(open_source(tmp_path), wishes, on_gpu=True, refresh=False))
     sizes = {"downloadBytes": sum(piece.nbytes for piece in found.plan), "memoryBytes": found.sizing.nbytes}
     assert {key: CATALOGUE[name][key] for key in sizes} == {key: round(sizes[key], -6) for key in sizes}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_an_entry_states_what_follows_from_its_shape(name):
+    vocabulary, width, inner, layers, heads, kv_heads, head = SHAPES[name]
+    weights = vocabulary * width + layers * width * (3 * inner + 2 * head * (heads + kv_heads))
+    # SmolLM2 comes as bf16 and is kept as q8. The other is MLX's 4 bits, with a line for each 64.
+    fetched, kept = (16, 8.5) if name.startswith("SmolLM2") else (4.5, 4.5)
+    kv_cache = 4096 * layers * 2 * kv_heads * head * 2
+    derived = [round(size, -6) for size in (weights * fetched / 8, weights * kept / 8 + kv_cache)]
+    assert [CATALOGUE[name]["downloadBytes"], CATALOGUE[name]["memoryBytes"]] == derived
+
+
+def test_every_entry_is_checked():
+    assert CATALOGUE.keys() == CONFIGS.keys() | SHAPES.keys()
