@@ -1,5 +1,6 @@
 """Tiny random checkpoints of each family against transformers."""
 
+import copy
 import json
 import shutil
 
@@ -109,8 +110,11 @@ async def test_f32_with_the_kernels_of_a_real_gpu(saved, gpu_kernels):
 
 @pytest.mark.full
 async def test_f16(saved, gpu_kernels):
-    model = await jird.load(saved[0], dtype="f16")
-    want = logits_of(saved[1])
+    """transformers gets the rounded matrices too: rounding alone moves a random Qwen3.5's logits by 0.9%."""
+    model, rounded = await jird.load(saved[0], dtype="f16"), copy.deepcopy(saved[1])
+    for matrix in (each for each in rounded.state_dict().values() if each.ndim == 2):
+        matrix.copy_(matrix.half())
+    want = logits_of(rounded)
     assert error(await model.logits(IDS), want) < 5e-3
     assert error(await model._decoder.logits(IDS, chunk=1), want) < 5e-3
 
