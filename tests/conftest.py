@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
+pytest.register_assert_rewrite("formats.repacking")
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
