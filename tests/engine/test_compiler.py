@@ -93,7 +93,10 @@ def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
     banks = {shard.bank for shard in shards[0]}
     assert max(Counter(weight for bank in banks for weight in bank.weights).values()) == 1
 
-    assert len({each.kernel for each in programs[0]}) <= 40, "layers of one shape share their kernels"
+    # Each shard of the embedding and the output layer has kernels of its own: 26 in all for Gemma 4 at f32.
+    ends = {shard for shard in shards[0] if shard.bank.rows == decoder.network.vocabulary}
+    kernels = {each.kernel for each in programs[0] if ends.isdisjoint(each.memories)}
+    assert len(kernels) <= 31, "layers of one shape share their kernels"
 
     snapshots = SNAPSHOTS * sum(state.nbytes for state in decoder.step.states.values())
     total = snapshots + sum(memory.nbytes for memory in set().union(*memories))
