@@ -209,7 +209,7 @@ def test_leaving_the_chat_ends_a_dictation_and_keeps_its_words(app):
     choose(app, {"Model that listens": "./models/brief/"})
     dictate(app)
     app.open("Models")
-    app.page.wait_for_function("(words) => sessionStorage['jird:draft'].includes(words)", arg=SAID)
+    app.page.wait_for_function("(words) => sessionStorage['jird:draft']?.includes(words)", arg=SAID)
 
 
 @pytest.mark.full
