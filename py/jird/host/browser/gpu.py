@@ -133,6 +133,8 @@ class BrowserGpu(Gpu):
                 self.failure = f"The GPU failed: {error.message}"
                 if error.constructor.name == "GPUOutOfMemoryError":
                     self.failure = "The GPU is out of memory. Use a smaller model, dtype or context."
+        if self.failure and not self.lost:
+            await asyncio.sleep(0.5)  # Firefox can report what a loss made invalid before the loss itself.
         # `lost` wins the race only if it has settled already.
         if lost := await js.Promise.race(plain([self.device.lost, None])):
             self.lost = True
