@@ -4,9 +4,11 @@ import asyncio
 import json
 import re
 from datetime import date, timedelta
+from decimal import Decimal
 from itertools import product
 from typing import Literal
 
+import jsonschema
 import pydantic
 import pytest
 from hypothesis import given, settings
@@ -97,13 +99,16 @@ class Owner(pydantic.BaseModel):
     mail: str = pydantic.Field(max_length=254, json_schema_extra={"format": "email"})
     phone: str = pydantic.Field(pattern=r"^\+?[\d ]+$", min_length=7, max_length=9)
     walks: dict[Literal["am", "pm"], timedelta]
+    tricks: set[Literal["sit", "roll", "beg"]] = set()
+    price: float = pydantic.Field(0, multiple_of=0.01, ge=0, lt=1000)
+    toys: dict[str, int] = pydantic.Field({"ball": 1}, min_length=1, max_length=3)
     chip: pydantic.UUID4 | None = None
 
 
 def test_an_everyday_pydantic_model_is_followed():
     grammar = of_schema(Owner.model_json_schema())
     usual = {"site": "https://www.example.org/a?b=1", "mail": "a.b@example.org", "phone": "+12 3456"}
-    usual["walks"] = {"pm": "PT1H30M"}
+    usual |= {"walks": {"pm": "PT1H30M"}, "tricks": ["beg", "sit"], "price": 19.9, "toys": {"rope": 2}}
     assert allows(grammar, json.dumps({"pet": {"kind": "dog"}, **usual}))
     assert not allows(grammar, json.dumps({"pet": {}, **usual}))
     for seed in range(4):
@@ -146,6 +151,45 @@ def test_a_range_allows_just_its_numbers(ends, scale, exclusive):
         edge + step for edge in (low, high, 0, 100, -1000, (low + high) // 2) for step in (-1, 0, 1)
     }:
         assert allows(grammar, str(number(units))) == (low + exclusive <= units <= high - exclusive), units
+
+
+@quickly
+@given(
+    st.sampled_from([1, 3, 7, 15, 100, 1024, 0.5, 0.01, 2.5, 1e-3]),
+    st.sampled_from(["integer", "number"]),
+    st.integers(-2000, 0),
+    st.none() | st.integers(0, 3000),
+    st.randoms(use_true_random=False),
+)
+def test_a_step_allows_just_its_multiples(step, kind, low, high, random):
+    schema = {"type": kind, "multipleOf": step, "minimum": low} | ({} if high is None else {"maximum": high})
+    grammar, step = of_schema(schema), Decimal(str(step))
+    for near in 0, low, high or 10**9, random.randint(low, high or 10**6):
+        for value in (near // step * step + offset for offset in (-step, 0, 1, step / 2, step)):
+            valid = value % step == 0 and low <= value <= (value if high is None else high)
+            valid &= kind == "number" or value % 1 == 0
+            assert allows(grammar, f"{value.normalize() + 0:f}") == valid, value
+
+
+@quickly
+@given(st.integers(0, 3), st.none() | st.integers(3, 5), st.lists(st.sampled_from("abcde"), max_size=6))
+def test_a_set_allows_just_what_has_no_repeats(least, most, items):
+    schema = {"uniqueItems": True, "items": {"enum": list("abcd")}, "minItems": least}
+    schema |= {"maxItems": most} if most else {}
+    assert allows(of_schema(schema), json.dumps(items)) == jsonschema.Draft202012Validator(schema).is_valid(
+        items
+    )
+
+
+@quickly
+@given(st.integers(0, 3), st.integers(3, 5), st.sets(st.sampled_from("abcde"), max_size=2), st.booleans())
+def test_properties_are_counted(least, most, required, named):
+    schema = record(required, **dict.fromkeys("abcde", WHOLE)) if named else {"additionalProperties": WHOLE}
+    schema |= {"minProperties": least, "maxProperties": most}
+    grammar, validator = of_schema(schema), jsonschema.Draft202012Validator(schema)
+    for chosen in product([False, True], repeat=5):
+        value = {name: 1 for name, wanted in zip("abcde", chosen, strict=True) if wanted}
+        assert allows(grammar, json.dumps(value)) == validator.is_valid(value), value
 
 
 def test_a_date_is_allowed_if_it_exists():
@@ -213,11 +257,11 @@ def test_a_class_in_bytes_has_the_same_characters(ends):
     ("schema", "named"),
     [
         (record(a={"type": "array", "uniqueItems": True}), "uniqueItems at schema/properties/a"),
-        ({"multipleOf": 3}, "multipleOf"),
+        ({"multipleOf": 999_983}, "multipleOf 999983"),
         ({"not": TEXT}, "not at schema"),
         ({"if": TEXT, "then": TEXT}, "if at schema"),
         ({"items": {"patternProperties": {}}}, "patternProperties at schema/items"),
-        ({"minProperties": 1}, "minProperties"),
+        (record(a=TEXT) | {"minProperties": 2}, "minProperties"),
         ({"maxLenght": 3}, "maxLenght"),
         ({"name": "string"}, 'name at schema. The fields of an object go under "properties"'),
         ({"format": "iri"}, "format 'iri'"),
@@ -250,6 +294,10 @@ def nested(depth):
         ({"required": "a"}, "required"),
         ({"properties": {1: TEXT}}, "keys are strings"),
         ({"enum": []}, "enum"),
+        ({"multipleOf": 0}, "above 0"),
+        ({"multipleOf": 10, "minimum": 1, "maximum": 9}, "No value"),
+        ({"uniqueItems": True, "items": {"enum": [1, 2]}, "minItems": 3}, "No value"),
+        (record(a=TEXT, b=TEXT) | {"maxProperties": 1}, "No value"),
         ({"maxItems": 10**9}, "10,000"),
         ({"pattern": "("}, "not a regular expression"),
         ({"$ref": "#/$defs/absent"}, "leads to nothing"),

@@ -108,6 +108,25 @@ SCHEMAS = {
         a={"oneOf": [tagged("cat", lives=WHOLE), tagged("dog"), TEXT]},
         b={"anyOf": [WHOLE, {"maxLength": 2, **TEXT}]},
     ),
+    "sets": record(
+        a={
+            "uniqueItems": True,
+            "items": {"enum": ["x", "xy", 1, True, 1.0, [1]]},
+            "minItems": 2,
+            "maxItems": 4,
+        },
+        b={"uniqueItems": True, "items": {"enum": list(range(15))}, "minItems": 3},
+        c={"uniqueItems": True, "items": {"type": ["boolean", "null"]}},
+    ),
+    "multiples": record(
+        a={"type": "integer", "multipleOf": 7},
+        b={"type": "number", "multipleOf": 0.25, "exclusiveMinimum": -3, "maximum": 120},
+        c={"anyOf": [{"multipleOf": 1000, "minimum": 1}, {"type": "number", "maximum": 0}]},
+    ),
+    "counted": record(
+        a=record(["c"], **dict.fromkeys("abcde", WHOLE)) | {"minProperties": 2, "maxProperties": 3},
+        b={"additionalProperties": WHOLE, "minProperties": 1, "maxProperties": 2},
+    ),
     "all of": {"allOf": [record(a={"minimum": 3, **WHOLE}), record(a={"maximum": 4}, b={"type": "null"})]},
 }
 PATTERNS = [

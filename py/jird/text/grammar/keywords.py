@@ -48,14 +48,25 @@ _SCHEMA: Check = "a schema", lambda value: isinstance(value, bool | Mapping)
 _LIST: Check = "a list that is not empty", lambda value: isinstance(value, list | tuple) and bool(value)
 _TEXT: Check = "a string", lambda value: isinstance(value, str)
 _NUMBER: Check = "a number", lambda value: type(value) in (int, float) and abs(value) < math.inf
+_POSITIVE: Check = "a number above 0", lambda value: _NUMBER[1](value) and value > 0
+_TRUE: Check = "true or false", lambda value: value is True  # false is idle
 _COUNT: Check = (
     f"a count up to {MAX_REPEATS:,}",
     lambda value: type(value) is int and 0 <= value <= MAX_REPEATS,
 )
 BY_TYPE: dict[str, dict[str, Check]] = {
     "string": {"minLength": _COUNT, "maxLength": _COUNT, "pattern": _TEXT, "format": _TEXT},
-    "number": dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], _NUMBER),
-    "array": {"items": _SCHEMA, "prefixItems": _LIST, "minItems": _COUNT, "maxItems": _COUNT},
+    "number": {
+        **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], _NUMBER),
+        "multipleOf": _POSITIVE,
+    },
+    "array": {
+        "items": _SCHEMA,
+        "prefixItems": _LIST,
+        "minItems": _COUNT,
+        "maxItems": _COUNT,
+        "uniqueItems": _TRUE,
+    },
     "object": {
         "properties": (
             "an object whose keys are strings",
@@ -67,6 +78,8 @@ BY_TYPE: dict[str, dict[str, Check]] = {
         ),
         "additionalProperties": _SCHEMA,
         "propertyNames": _SCHEMA,
+        "minProperties": _COUNT,
+        "maxProperties": _COUNT,
     },
 }
 _KEYWORDS: dict[str, Check] = {
@@ -75,7 +88,7 @@ _KEYWORDS: dict[str, Check] = {
         lambda value: all(each in TYPES for each in listed(value)),
     ),
     "const": ("a value", lambda _: True),
-    "nullable": ("true or false", lambda value: value is True),
+    "nullable": _TRUE,
     "$ref": _TEXT,
     **dict.fromkeys(["enum", "anyOf", "oneOf", "allOf"], _LIST),
     **{keyword: check for checks in BY_TYPE.values() for keyword, check in checks.items()},

@@ -1,14 +1,18 @@
-"""The numerals of a range of numbers."""
+"""The numerals of a range of numbers, or of the multiples in one."""
 
 import math
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 
-from jird.text.grammar.rules import NOTHING, either, one_of, optional, repeat
+from jird.errors import UnsupportedError
+from jird.text.grammar.rules import NOTHING, Grammar, either, one_of, optional, ranges_of, repeat
 
 MAX_DIGITS = 20  # before the point, unless a bound has more
 PLACES = 17  # after the point
 BOUNDED_PLACES = 9  # in a range, unless a bound has more
+MULTIPLE_DIGITS = 12  # before the point of a multiple, unless a bound or the step has more
+MAX_REMAINDERS = 2500  # rules for the multiples of one step
 
 
 def _digit(low: int = 0, high: int = 9) -> str:
@@ -23,13 +27,62 @@ def numerals(least: float | None, most: float | None, whole: bool) -> str | None
         start = either(['"0"', f"{_digit(1)} {repeat(_digit(), 0, MAX_DIGITS - 1)}"])
         return f'"-"? {start} ("." {fraction})? (("e" | "E") ("+" | "-")? {exponent})?'
     places = 0 if whole else places_for(*map(float, bounds))
-    largest = 10 ** (max([MAX_DIGITS, *(bound.adjusted() + 2 for bound in bounds)]) + places) - 1
-    low = -largest if least is None else math.ceil(Fraction(str(least)) * 10**places)
-    high = largest if most is None else math.floor(Fraction(str(most)) * 10**places)
+    low, high = _in_units(least, most, max([MAX_DIGITS, *(bound.adjusted() + 2 for bound in bounds)]), places)
     if low > high:
         return None
     negative = [f'"-" {_magnitudes(max(-high, 1), -low, places)}'] if low < 0 else []
     return either(negative + ([_magnitudes(max(low, 0), high, places)] if high >= 0 else []))
+
+
+def multiples(
+    grammar: Grammar, step: float, least: float | None, most: float | None, whole: bool
+) -> str | None:
+    """The rule for the multiples of `step` between two inclusive bounds, or None if there are none."""
+    exact = Fraction(str(step))
+    places = 0 if whole else max(-int(Decimal(str(step)).normalize().as_tuple().exponent), 0)
+    unit = exact.numerator if whole else int(exact * 10**places)  # as all below, in units of the last place
+
+    @cache
+    def digits(length: int, first: int, last: int) -> str:
+        """The rule for `first`, `first + unit` and so on up to `last`, each written in `length` digits."""
+        if not length:
+            return NOTHING
+        if digits.cache_info().currsize > MAX_REMAINDERS:
+            raise UnsupportedError(
+                f"Jird cannot enforce multipleOf {step} so widely. Bound the number closely."
+            )
+        size, leading = 10 ** (length - 1), dict[str, str]()
+        for digit in range(10):
+            if span := within(max(first, digit * size), min(last, digit * size + size - 1), first):
+                rest = digits(length - 1, span[0] - digit * size, span[1] - digit * size)
+                leading[rest] = leading.get(rest, "") + str(digit)
+        body = either(f"{one_of(ranges_of(each))} {rest}" for rest, each in leading.items())
+        body = f'"." {body}' if length == places else body
+        return grammar.rule(optional(body) if length <= places and first == 0 else body)
+
+    def within(low: int, high: int, start: int = 0) -> tuple[int, int] | None:
+        """The first and the last number from `low` to `high` that is `start` plus a multiple."""
+        first, last = low + (start - low) % unit, high - (high - start) % unit
+        return (first, last) if first <= last else None
+
+    def magnitudes(low: int, high: int) -> list[str]:
+        spans = {
+            length: within(max(low, 10 ** (length - 1) * (length > places + 1)), min(high, 10**length - 1))
+            for length in range(places + 1, max(len(str(high)), places + 1) + 1)
+        }
+        return [digits(length, *span) for length, span in spans.items() if span]
+
+    given = [Decimal(str(each)).adjusted() + 2 for each in (step, least, most) if each is not None]
+    low, high = _in_units(least, most, max(MULTIPLE_DIGITS, *given), places)
+    options = [f'"-" {each}' for each in magnitudes(max(-high, 1), -low)] + magnitudes(max(low, 0), high)
+    return either(options) if options else None
+
+
+def _in_units(least: float | None, most: float | None, digits: int, places: int) -> tuple[int, int]:
+    """Bounds in units of the last place. A missing one is as far as so many digits before the point go."""
+    largest = 10 ** (digits + places) - 1
+    low = -largest if least is None else math.ceil(Fraction(str(least)) * 10**places)
+    return low, largest if most is None else math.floor(Fraction(str(most)) * 10**places)
 
 
 def places_for(*bounds: float) -> int:

@@ -22,6 +22,7 @@ class Grammar:
         self.rules: dict[str, str] = {}
         self.loose: dict[str, str] = {}  # the strings whose length is limited, without those limits
         self.unrolled: dict[str, str] = {}  # the terminals that have Lark's &, as automata, for EBNF
+        self.counts_names = False  # whether a reply is valid only if no object in it repeats a name
         self._names: dict[str, str] = {}
 
     def reserve(self) -> str:

@@ -24,9 +24,10 @@ from jird.text.grammar.keywords import (
     unenforceable,
 )
 from jird.text.grammar.notation import Notation
-from jird.text.grammar.numbers import numerals, places_for
+from jird.text.grammar.numbers import multiples, numerals, places_for
 from jird.text.grammar.regex import translate
-from jird.text.grammar.rules import NOTHING, Grammar, either, literal, optional, repeat
+from jird.text.grammar.rules import Grammar, either, literal, optional, repeat
+from jird.text.grammar.selections import in_any_order, in_order
 from jird.text.grammar.strings import add_string
 
 MAX_STEPS = 20_000  # schemas visited: joining anyOf with allOf multiplies them
@@ -180,11 +181,19 @@ class _Writer:
                 return either(
                     map(literal, notation.constants[:1] if kind == "null" else notation.constants[1:])
                 )
-        body = _number(schema, whole=kind == "integer")
+        whole = kind == "integer"
+        if "multipleOf" in schema:
+            return multiples(self.grammar, schema["multipleOf"], *_bounds(schema, whole), whole)
+        body = numerals(*_bounds(schema, whole), whole)
         return body and self.grammar.terminal(body)
 
     def array(self, schema: Schema, notation: Notation, where: str) -> str | None:
         least, most = schema.get("minItems", 0), schema.get("maxItems")
+        if schema.get("uniqueItems") and most not in (0, 1):
+            body = in_any_order(
+                self.grammar, self.listed(schema, notation, where), self.comma(notation), least, most
+            )
+            return self.enclose(body, least == 0, ("[", "]"), notation)
         items = [self.value(item, notation, f"{where}/prefixItems") for item in schema.get("prefixItems", [])]
         rest = self.value(schema.get("items", True), notation, f"{where}/items")
         if None in (every := [*items, rest]):
@@ -199,35 +208,58 @@ class _Writer:
             tail = self.grammar.rule(repeat(f"{comma} {items[index]} {tail}", int(index < least), 1))
         return self.enclose(f"{items[0]} {tail}" if items else None, least == 0, ("[", "]"), notation)
 
+    def listed(self, schema: Schema, notation: Notation, where: str) -> list[str]:
+        """A rule for each of the different values that an array's items may have."""
+        values: list[tuple[str, Any]] = []  # with their types, since True equals 1
+        for each in self.alternatives.of(schema.get("items", True), f"{where}/items"):
+            if "prefixItems" in schema or not ("enum" in each or types_of(each) <= {"boolean", "null"}):
+                raise unenforceable("uniqueItems", where, " It enforces that only where items is an enum.")
+            self.options(each, notation, f"{where}/items")  # which refuses what stands beside an enum
+            for value in each.get("enum", [None, False, True]):
+                if type_of(value) in types_of(each) and (type_of(value), value) not in values:
+                    values.append((type_of(value), value))
+        return [self.grammar.rule(str(self.constant(value, notation, where))) for _, value in values]
+
     def object(self, schema: Schema, notation: Notation, where: str) -> str | None:
         """Properties come in the schema's order. Others may come only if it names none."""
-        required, comma, gap = schema.get("required", []), self.comma(notation), '" "?' * notation.spaced
-        inner, names = (
-            notation.members or notation,
-            [*{**schema.get("properties", {}), **dict.fromkeys(required)}],
-        )
+        required, least = schema.get("required", []), schema.get("minProperties", 0)
+        names = [*{**schema.get("properties", {}), **dict.fromkeys(required)}]
         if "propertyNames" in schema:
             allowed = self.names(schema["propertyNames"], where)
             if not set(required) <= set(allowed):
                 return None
             names = [name for name in names if name in allowed] if "properties" in schema else allowed
         elif not names and "properties" not in schema:
-            value = self.value(
-                schema.get("additionalProperties", True), inner, f"{where}/additionalProperties"
-            )
-            name = notation.text() if notation.key[0] == '"' else translate(r"[A-Za-z_]\w*")
-            pair = f"{self.grammar.terminal(f' {name} '.join(map(literal, notation.key)))} {gap} {value}"
-            return self.enclose(value and f"{pair} ({comma} {pair})*", True, notation.braces, notation)
-        starts: list[str] = []
-        rest = NOTHING
-        for name in reversed(sorted(names, key=str.lower) if notation.sort else names):
-            if value := self.value(keywords.member(schema, name), inner, f"{where}/properties/{name}"):
-                pair = self.grammar.rule(f"{literal(notation.name(name))} {gap} {value}")
-                starts = [f"{pair} {rest}", *(starts if name not in required else [])]
-                rest = self.grammar.rule(f"{repeat(f'{comma} {pair}', int(name in required), 1)} {rest}")
+            return self.mapping(schema, notation, where)
+        elif least > len(names) and schema.get("additionalProperties") is not False:
+            raise unenforceable("minProperties", where, " It writes only the properties that have names.")
+        pairs, needed = list[str](), set[int]()
+        for name in sorted(names, key=str.lower) if notation.sort else names:
+            member = keywords.member(schema, name)
+            if value := self.value(member, notation.members or notation, f"{where}/properties/{name}"):
+                needed |= {len(pairs)} if name in required else set()
+                pairs.append(
+                    self.grammar.rule(f"{literal(notation.name(name))} {self.gap(notation)} {value}")
+                )
             elif name in required:
                 return None
-        return self.enclose(either(starts) if starts else None, not required, notation.braces, notation)
+        body = in_order(self.grammar, pairs, needed, self.comma(notation), least, schema.get("maxProperties"))
+        return self.enclose(body, not (required or least), notation.braces, notation)
+
+    def mapping(self, schema: Schema, notation: Notation, where: str) -> str | None:
+        """An object whose names are the model's to choose."""
+        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
+        values = schema.get("additionalProperties", True)
+        value = self.value(values, notation.members or notation, f"{where}/additionalProperties")
+        body = None
+        if value and (most is None or most >= max(least, 1)):
+            name = notation.text() if notation.key[0] == '"' else translate(r"[A-Za-z_]\w*")
+            key = self.grammar.terminal(f" {name} ".join(map(literal, notation.key)))
+            pair = f"{key} {self.gap(notation)} {value}"
+            more = repeat(f"{self.comma(notation)} {pair}", max(least - 1, 0), most and most - 1)
+            body = f"{pair} {more}"
+            self.grammar.counts_names |= least > 1
+        return self.enclose(body, least == 0, notation.braces, notation)
 
     def names(self, schema: Any, where: str) -> list[str]:
         """The property names that `propertyNames` lists."""
@@ -240,16 +272,25 @@ class _Writer:
     def space(self, notation: Notation) -> str:
         return optional(self.grammar.terminal(translate(SPACE))) if notation.spaced else ""
 
+    def gap(self, notation: Notation) -> str:
+        return '" "?' * notation.spaced
+
     def comma(self, notation: Notation) -> str:
         return f"{literal(notation.comma)} {self.space(notation)}"
 
-    def enclose(self, body: str | None, may_be_empty: bool, ends: tuple[str, str], notation: Notation) -> str:
+    def enclose(
+        self, body: str | None, may_be_empty: bool, ends: tuple[str, str], notation: Notation
+    ) -> str | None:
+        if not (body or may_be_empty):
+            return None
         space = self.space(notation)
         inside = repeat(f"{space} {body} {space}", int(not may_be_empty), 1) if body else ""
         return f" {inside} ".join(map(literal, ends))
 
 
-def _number(schema: Schema, whole: bool) -> str | None:
+def _bounds(schema: Schema, whole: bool) -> tuple[float | None, float | None]:
+    """The least and the greatest number that a schema allows."""
+
     def bound(inclusive: str, exclusive: str, inward: int) -> Any:
         bounds = [schema[inclusive]] if inclusive in schema else []
         if (edge := schema.get(exclusive)) is not None:
@@ -260,4 +301,4 @@ def _number(schema: Schema, whole: bool) -> str | None:
                 bounds.append(math.nextafter(edge, inward * math.inf) if step == edge else step)
         return (max if inward > 0 else min)(bounds, default=None)
 
-    return numerals(bound("minimum", "exclusiveMinimum", 1), bound("maximum", "exclusiveMaximum", -1), whole)
+    return bound("minimum", "exclusiveMinimum", 1), bound("maximum", "exclusiveMaximum", -1)
