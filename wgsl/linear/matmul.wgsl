@@ -5,11 +5,14 @@
 // A thread keeps 8 tokens by 4 or 8 rows of sums in registers. Where that leaves threads over, they split the
 // columns of a stage (split-k), and add up at the end.
 
+#set row_vecs, depth, half = tile
+{{ "enable f16;" if half }}
+
 #include "common/bindings.wgsl"
 #include "linear/weights.wgsl"
 #include "linear/output.wgsl"
+#include "linear/staged.wgsl"
 
-#set row_vecs, depth = tile
 #set split_k = row_vecs * depth // 8
 const VEC4S = {{ depth }}u;  // in a stage
 const STAGES = BLOCKS * 8u / VEC4S;
@@ -17,7 +20,7 @@ const ACROSS = {{ 16 // row_vecs }}u;
 const SPLIT_THREADS = 8u * ACROSS;
 
 // [column of the stage][16 vec4s], first of tokens and then of rows.
-var<workgroup> tiles: array<vec4f, 2u * WEIGHTS>;
+var<workgroup> tiles: array<Staged, 2u * WEIGHTS>;
 const WEIGHTS = VEC4S * 4u * 16u;
 
 // Where the first of four columns is. The xor spreads the writes over the memory's banks.
@@ -65,42 +68,51 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let four = my_row4 * 4u + vec4u(0u, 1u, 2u, 3u);
     let fetched_at = group.z * TOKENS + min(token + four, vec4u(live - 1u));
     let fetched_rows = min(row + four, vec4u(ROWS - 1u));
-{{ fetch_stage("var ", "0u") }}
 
-    for (var stage = 0u; stage < STAGES; stage++) {
-        let xs = transpose(mat4x4f(next_x0, next_x1, next_x2, next_x3));
-        let ws = transpose(mat4x4f(
-        #for i in range(4)
-            weights_of(next_w{{ i }}, {{ block_col4("stage") }}),
-        #endfor
-        ));
-    #for k in range(4)
-        tiles[place(my_col4, my_row4) + {{ 16 * k }}u] = xs[{{ k }}];
-        tiles[place(my_col4, my_row4) + {{ 16 * k }}u + WEIGHTS] = ws[{{ k }}];
-    #endfor
-        workgroupBarrier();
-{{ fetch_stage("    ", "min(stage + 1u, STAGES - 1u)") }}
+    loop {
+{{ fetch_stage("    var ", "0u") }}
 
-    #for first in range(0, depth, split_k)
-        let x_place{{ first }} = min(place({{ first }}u + split, down), WEIGHTS - 57u);
-        let w_place{{ first }} = min(place({{ first }}u + split, across), WEIGHTS - {{ 41 + 8 * row_vecs }}u) + WEIGHTS;
+        for (var stage = 0u; stage < STAGES; stage++) {
+            let xs = transpose(mat4x4f(next_x0, next_x1, next_x2, next_x3));
+            let ws = transpose(mat4x4f(
+            #for i in range(4)
+                weights_of(next_w{{ i }}, {{ block_col4("stage") }}),
+            #endfor
+            ));
         #for k in range(4)
-        {
-            #for s in range(row_vecs)
-            let w{{ s }} = tiles[w_place{{ first }} + {{ 16 * k + 8 * s }}u];
-            #endfor
-            #for half in range(2)
-            let x{{ half }} = tiles[x_place{{ first }} + {{ 16 * k + 8 * half }}u];
-            #endfor
-            #for t in range(8)
+            tiles[place(my_col4, my_row4) + {{ 16 * k }}u] = stage_scaled(xs[{{ k }}]);
+            tiles[place(my_col4, my_row4) + {{ 16 * k }}u + WEIGHTS] = Staged(ws[{{ k }}]);
+        #endfor
+            workgroupBarrier();
+{{ fetch_stage("        ", "min(stage + 1u, STAGES - 1u)") }}
+
+        #for first in range(0, depth, split_k)
+            let x_place{{ first }} = min(place({{ first }}u + split, down), WEIGHTS - 57u);
+            let w_place{{ first }} = min(place({{ first }}u + split, across), WEIGHTS - {{ 41 + 8 * row_vecs }}u) + WEIGHTS;
+            #for k in range(4)
+            {
                 #for s in range(row_vecs)
-            sums{{ t }}_{{ s }} = fma(w{{ s }}, vec4f(x{{ t // 4 }}[{{ t % 4 }}]), sums{{ t }}_{{ s }});
+                let w{{ s }} = vec4f(tiles[w_place{{ first }} + {{ 16 * k + 8 * s }}u]);
                 #endfor
+                #for i in range(2)
+                let x{{ i }} = vec4f(tiles[x_place{{ first }} + {{ 16 * k + 8 * i }}u]);
+                #endfor
+                #for t in range(8)
+                    #for s in range(row_vecs)
+                sums{{ t }}_{{ s }} = fma(w{{ s }}, vec4f(x{{ t // 4 }}[{{ t % 4 }}]), sums{{ t }}_{{ s }});
+                    #endfor
+                #endfor
+            }
             #endfor
+        #endfor
+            workgroupBarrier();
         }
+        if !rescale(thread) { break; }
+    #for t in range(8)
+        #for s in range(row_vecs)
+        sums{{ t }}_{{ s }} = vec4f();
         #endfor
     #endfor
-        workgroupBarrier();
     }
 
 #if split_k > 1
@@ -129,7 +141,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         #if storing
     if mine + {{ offset }}u < live { store({{ arguments }}); }
         #else
-    sums{{ t }}_{{ s }} = apply_epilogue({{ arguments }});
+    sums{{ t }}_{{ s }} = apply_epilogue({{ arguments }} / scale);
         #endif
         #endfor
     #endfor

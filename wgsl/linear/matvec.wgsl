@@ -13,6 +13,9 @@ enable subgroups;
 #include "common/bindings.wgsl"
 #include "linear/weights.wgsl"
 #include "linear/output.wgsl"
+#if prologue
+#include "linear/prologue.wgsl"
+#endif
 
 #set normed = eps is not none
 #set vec4s_per_load = format.vec4s_per_load
@@ -41,6 +44,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let live = live_tokens(group.z);
     let token = group.x * TILE;
     if token >= live { return; }
+    {{ "prologue(thread, group.y == 0u);" if prologue }}
     let lane = thread % LANES;
     let row = (group.y * (THREADS / LANES) + thread / LANES) * 4u * ROW_VECS;
 #for r in range(4 * row_vecs)

@@ -5,14 +5,11 @@
 
 #include "common/bindings.wgsl"
 #include "common/elementwise.wgsl"
+#include "recurrence/head.wgsl"
 
 #set vec4s = (key_size + 3) // 4
 const THREADS = 32u;
-const VEC4S = {{ vec4s }}u;
-const VALUES = {{ value_size }}u;
 const CHUNK = {{ chunk }}u;
-
-{{ bind.state }} state: array<vec4f>;
 
 // Rows are a vec4 longer than they need be, which spreads them over the memory's banks.
 var<workgroup> queries: array<array<vec4f, VEC4S + 1u>, CHUNK>;
@@ -36,10 +33,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let cursor = cursor_of(group.z);
     if cursor.length == 0u { return; }
     let head = group.y;
-    let key_head = head / {{ group }}u;
+    let key_head = key_head_of(head);
     let mine = group.x * THREADS + thread;
     let column = min(mine, VALUES - 1u);
-    let base = (state_slot(group.z) * {{ heads }}u + head) * VEC4S * VALUES + column;
+    let base = state_start(group.z, head) + column;
     var matrix: array<vec4f, VEC4S>;
     if cursor.position > 0u {
 {{ each_vec4("matrix[@] = state[base + @ * VALUES];") }}

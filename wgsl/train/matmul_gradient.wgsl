@@ -5,8 +5,11 @@
 // in stages of 16, which it puts in workgroup memory. It fetches the next while it multiplies. The grid's third
 // axis splits the depth. Unless it is `staged`, a workgroup takes eight rows, and threads load what they need.
 
+{{ "enable f16;" if half }}
+
 #include "common/bindings.wgsl"
 #include "common/epilogue.wgsl"
+#include "linear/staged.wgsl"
 #if "weights" in bind
 #include "linear/weights.wgsl"
 #endif
@@ -31,8 +34,8 @@ fn load_b(row: u32, col4: u32) -> vec4f {
 
 #if staged
 // a is [depth][vec4s of rows] if it is transposed, and else [vec4s of depth][rows], padded for the memory's banks.
-var<workgroup> a_tile: array<vec4f, 4 * 66>;
-var<workgroup> b_tile: array<vec4f, 256>;
+var<workgroup> a_tile: array<Staged, 4 * 66>;
+var<workgroup> b_tile: array<Staged, 256>;
 
 #macro fetch_stage(declare, start)
     #for i in range(2)
@@ -54,7 +57,6 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     // Four neighbours form a square, as in matmul.wgsl. The mins spare the compiler's own checks of bounds.
     let across = min(thread / 4u % 8u * 2u + thread % 2u, 15u);
     let down = min(thread / 32u * 2u + thread / 2u % 2u, 7u);
-{{ fetch_stage("var ", "begin") }}
 #else
     let across = thread;
     let down = 0u;
@@ -65,40 +67,47 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var sums{{ r }} = vec4f();
 #endfor
 
-    for (var start = begin; start < begin + SPLIT_DEPTH; start += DEPTH) {
-    #if staged
-        #for i in range(2)
-        a_tile[{{ "thread + %du" % (128 * i) if transposed else "thread %% 4u * 66u + thread / 4u + %du" % (32 * i) }}] = next_a{{ i }};
-        b_tile[thread + {{ 128 * i }}u] = next_b{{ i }};
-        #endfor
-        workgroupBarrier();
-        let next = min(start + DEPTH, begin + SPLIT_DEPTH - DEPTH);
-{{ fetch_stage("    ", "next") }}
-    #endif
-    #for d in range(depth)
-        #if transposed
-            #for h in range(2)
-        let a{{ d }}_{{ h }} = {{ "a_tile[down + %du]" % (16 * d + 8 * h) if staged else "load_a(start + %du, top / 4u + %du)" % (d, h) }};
+    loop {
+{{ fetch_stage("    var ", "begin") if staged }}
+        for (var start = begin; start < begin + SPLIT_DEPTH; start += DEPTH) {
+        #if staged
+            #for i in range(2)
+            a_tile[{{ "thread + %du" % (128 * i) if transposed else "thread %% 4u * 66u + thread / 4u + %du" % (32 * i) }}] = stage_scaled(next_a{{ i }});
+            b_tile[thread + {{ 128 * i }}u] = Staged(next_b{{ i }});
             #endfor
-        #elif d % 4 == 0
-            #for r in range(8)
-        let a{{ d }}_{{ r }} = {{ "a_tile[down + %du]" % (d // 4 * 66 + 8 * r) if staged else "load_a(row%d, start / 4u)" % r }};
-            #endfor
+            workgroupBarrier();
+            let next = min(start + DEPTH, begin + SPLIT_DEPTH - DEPTH);
+{{ fetch_stage("        ", "next") }}
         #endif
-        let b{{ d }} = {{ "b_tile[across + %du]" % (16 * d) if staged else "load_b(start + %du, col4)" % d }};
-        #for r in range(8)
-        #set a = "a%d_%d[%d]" % ((d, r // 4, r % 4) if transposed else (d // 4 * 4, r, d % 4))
-        sums{{ r }} = fma(b{{ d }}, vec4f({{ a }}), sums{{ r }});
+        #for d in range(depth)
+            #if transposed
+                #for h in range(2)
+            let a{{ d }}_{{ h }} = {{ "vec4f(a_tile[down + %du])" % (16 * d + 8 * h) if staged else "load_a(start + %du, top / 4u + %du)" % (d, h) }};
+                #endfor
+            #elif d % 4 == 0
+                #for r in range(8)
+            let a{{ d }}_{{ r }} = {{ "vec4f(a_tile[down + %du])" % (d // 4 * 66 + 8 * r) if staged else "load_a(row%d, start / 4u)" % r }};
+                #endfor
+            #endif
+            let b{{ d }} = {{ "vec4f(b_tile[across + %du])" % (16 * d) if staged else "load_b(start + %du, col4)" % d }};
+            #for r in range(8)
+            #set a = "a%d_%d[%d]" % ((d, r // 4, r % 4) if transposed else (d // 4 * 4, r, d % 4))
+            sums{{ r }} = fma(b{{ d }}, vec4f({{ a }}), sums{{ r }});
+            #endfor
         #endfor
+            {{ "workgroupBarrier();" if staged }}
+        }
+        if !rescale(thread) { break; }
+    #for r in range(8)
+        sums{{ r }} = vec4f();
     #endfor
-        {{ "workgroupBarrier();" if staged }}
     }
 
     if col4 * 4u >= {{ n }}u { return; }
     // The whole epilogue comes before the first store. Otherwise each of its loads waits for the store before it.
     let base = ({{ first_split }}u + group.z) * {{ m }}u;
 #for r in range(8)
-    sums{{ r }} = epilogue_vec4(base + row{{ r }}, col4 * 4u, sums{{ r }});
+    sums{{ r }} = epilogue_vec4(base + row{{ r }}, col4 * 4u, sums{{ r }} / scale);
 #endfor
 #for r in range(8)
     if row{{ r }} < {{ m }}u { set_out_vec4(base + row{{ r }}, 0u, col4, sums{{ r }}); }

@@ -5,40 +5,54 @@ in the producers that nothing else reads. Which linears share a kernel is given 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
 
 from jird.compiler.layout import Layout, readers_of
+from jird.compiler.tuning import Tuning
 from jird.graph import (
+    BLOCK,
     Attention,
     CacheWrite,
     Columns,
     Elementwise,
     Linear,
+    Permute,
     RMSNorm,
     Rope,
     Scalar,
     Tensor,
+    Weight,
     in_order,
 )
 
 # A kernel may bind eight buffers. These are what each kind has left for elementwise operands.
+BINDINGS = 8
 MAP_OPERANDS = 6
 EPILOGUE_OPERANDS = 2
 
 
 @dataclass(frozen=True)
 class Map:
-    """A tree of elementwise ops, root first."""
+    """A tree of elementwise ops, root first. A leaf may pick some columns of a wider operand."""
 
-    nodes: tuple[Elementwise, ...]
+    nodes: tuple[Elementwise | Permute, ...]
 
     @cached_property
     def operands(self) -> list[Tensor]:
         """What must be bound, which numbers need not be."""
         sources = (source for node in self.nodes for source in node.inputs if not isinstance(source, Scalar))
         return list(dict.fromkeys(source for source in sources if source not in self.nodes))
+
+
+@dataclass(frozen=True)
+class Prologue:
+    """A formula of a normalised branch and the residual, which the matvec that first reads it works out."""
+
+    norm: RMSNorm
+    residual: Tensor
+    tree: Map
 
 
 @dataclass(frozen=True)
@@ -51,10 +65,17 @@ class Projection:
     linears: tuple[Linear, ...]
     norm: RMSNorm | None
     epilogue: Map | None
+    prologue: Prologue | None = None
+
+    @property
+    def x(self) -> Tensor:
+        return self.norm.x if self.norm else self.linears[0].x
 
     @property
     def nodes(self) -> tuple[Tensor, ...]:
-        return (*(self.epilogue.nodes if self.epilogue else ()), *self.linears, *filter(None, [self.norm]))
+        before = (*self.prologue.tree.nodes, self.prologue.norm) if self.prologue else ()
+        after = self.epilogue.nodes if self.epilogue else ()
+        return (*after, *self.linears, *filter(None, [self.norm]), *before)
 
 
 @dataclass(frozen=True)
@@ -98,10 +119,10 @@ class Single:
 Group = Map | Projection | HeadOps | CachedAttention | Single
 
 
-def fuse(outputs: Sequence[Tensor], layout: Layout, matvec_tokens: int) -> list[Group]:
-    """The groups, in an order in which they can run. Linears of up to `matvec_tokens` take in their norm."""
+def fuse(outputs: Sequence[Tensor], layout: Layout, tuning: Tuning) -> list[Group]:
+    """The groups, in an order in which they can run."""
     nodes = [node for node in in_order(outputs) if node.inputs]
-    fusion = _Fusion(nodes, outputs, layout, matvec_tokens)
+    fusion = _Fusion(nodes, outputs, layout, tuning.matvec_tokens)
     groups: list[Group] = []
     owner: dict[Tensor, int] = {}
     for node in reversed(nodes):
@@ -112,7 +133,46 @@ def fuse(outputs: Sequence[Tensor], layout: Layout, matvec_tokens: int) -> list[
         index: sorted({owner[x] for node in group.nodes for x in node.inputs if x.inputs} - {index})
         for index, group in enumerate(groups)
     }
-    return [groups[index] for index in TopologicalSorter(needs).static_order()]
+    ordered = [groups[index] for index in TopologicalSorter(needs).static_order()]
+    return _with_prologues(ordered, layout, tuning)
+
+
+def _with_prologues(groups: Sequence[Group], layout: Layout, tuning: Tuning) -> list[Group]:
+    """Moves a projection up into the norm that makes its input, if it waits for nothing else."""
+    merged: list[Group] = []
+    place: dict[Tensor, int] = {}
+    for group in groups:
+        index = len(merged)
+        if isinstance(group, Projection) and group.x in place:
+            before = place[group.x]
+            others = (x for node in group.nodes for x in node.inputs if x is not group.x)
+            joined = replace(group, prologue=_prologue(merged[before]))
+            ready = all(place.get(x, -1) < before for x in others)
+            if joined.prologue and ready and _prologue_pays(joined, layout, tuning):
+                index, group = before, joined
+        merged[index : index + 1] = [group]
+        place.update(dict.fromkeys(group.nodes, index))
+    return merged
+
+
+def _prologue(group: Group) -> Prologue | None:
+    match group:
+        case Single(RMSNorm() as norm, Map() as tree) if norm.gain and norm.shape == (1, 1, norm.size):
+            rows = [x for x in tree.operands if x is not norm and x.shape[1:]]
+            if [x.shape for x in rows] == [norm.shape] and norm.size % BLOCK == 0:
+                return Prologue(norm, rows[0], tree)
+    return None
+
+
+def _prologue_pays(group: Projection, layout: Layout, tuning: Tuning) -> bool:
+    """Every workgroup repeats a prologue, so it suits a small matrix. It also takes bindings."""
+    fused = layout[group.linears[0].weight]
+    read = {layout[x] if isinstance(x, Weight) else x for node in group.nodes for x in node.inputs}
+    bound = [x for x in read if x not in group.nodes and not isinstance(x, Scalar)]
+    small = fused.rows * fused.width <= tuning.prologue_weights
+    # The kernel writes its input, and so cannot also bind it as an operand.
+    apart = not group.epilogue or group.x not in group.epilogue.operands
+    return small and apart and len(bound) + 2 <= BINDINGS and len(fused.shards(tuning.binding_bytes)) == 1
 
 
 class _Fusion:
@@ -146,7 +206,9 @@ class _Fusion:
         waiting = list(root.inputs)
         for node in waiting:
             alike = node.shape == root.shape and node not in tree.nodes
-            if isinstance(node, Elementwise) and alike and self.private(node, *tree.nodes):
+            if isinstance(node, Permute) and node.x.width <= node.width:
+                continue  # Its operand could be one that the kernel holds only a value of.
+            if isinstance(node, Elementwise | Permute) and alike and self.private(node, *tree.nodes):
                 larger = Map((*tree.nodes, node))
                 if len(larger.operands) <= MAP_OPERANDS:
                     tree = larger

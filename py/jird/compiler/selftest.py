@@ -58,6 +58,8 @@ def _special(nodes: Sequence[Tensor]) -> Iterator[tuple[str, Trial]]:
             yield f"The delta rule with heads of {sizes[0]} by {sizes[1]}", partial(_delta_rule, *sizes)
         elif isinstance(node, g.ShortConvolution):
             yield "A short convolution", _convolution
+        elif isinstance(node, g.RMSNorm) and isinstance(node.x, g.Linear) and node.size == node.width:
+            yield "A branch with a norm of its own", _normalised_branch
         elif isinstance(node, g.Permute):
             yield "A matrix in act-order", _act_order
 
@@ -104,13 +106,13 @@ def _language_model(s: Synthetic) -> list[TrialRun]:
         h = g.RMSNorm(x, gain, 1e-6)
         q, k = (g.Rope(g.Linear(h, weight), rope) for weight in (query, key))
         keys, values = (
-            g.CacheWrite(s.cache(s.normal(1, CONTEXT, HEAD), "f16"), t) for t in (k, g.Linear(h, value))
+            g.CacheWrite(s.pool(s.normal(CONTEXT, HEAD), "f16"), t) for t in (k, g.Linear(h, value))
         )
         x = x + g.Linear(g.Attention(q, keys, values, HEAD, HEAD**-0.5), back)
         h = g.RMSNorm(x, gain, 1e-6)
         return x + g.Linear(g.silu(g.Linear(h, gate)) * g.Linear(h, up), back)
 
-    cursor = s.cursor((START, 1))
+    cursor = s.paged_cursor(CONTEXT, (START, 1))
     token = s.slot(np.zeros((1, 1), np.int32), cursor)
     x: Tensor = g.Gather(s.matrix(VOCABULARY, WIDTH, g.Q8), token)
     for _ in range(LAYERS):
@@ -119,9 +121,11 @@ def _language_model(s: Synthetic) -> list[TrialRun]:
     trace = g.CacheWrite(s.cache(np.zeros((1, CONTEXT, VOCABULARY)), "f32"), logits)
     # One token is far ahead, so that rounding cannot choose.
     lead = s.slot(100 * np.eye(VOCABULARY, dtype=np.float32)[None, None, 7], cursor)
-    counts, sampled = (s.slot(np.zeros(size, np.int32)) for size in (VOCABULARY, CONTEXT))
-    step = [trace, g.Sample(logits + lead, s.slot(g.Sampling().pack()), counts, cursor, token, sampled)]
-    return [TrialRun(step, STEPS), TrialRun(step, split=True), TrialRun([layer(_input(s, PREFILL, WIDTH))])]
+    step = [trace, g.Sample(logits + lead, cursor, token, s.sampler(VOCABULARY, g.Sampling()))]
+    chunk = s.slot(s.normal(1, PREFILL, WIDTH), s.paged_cursor(CONTEXT, (START, PREFILL)))
+    # So many outputs take the other tile. These inputs are too large for f16, as some models' are.
+    many = g.Linear(s.slot(s.normal(1, 288, HEAD) * 1e5, s.cursor((0, 288))), s.matrix(2048, HEAD, g.Q8))
+    return [TrialRun(step, STEPS), TrialRun(step, split=True), TrialRun([layer(chunk), many])]
 
 
 def _matrix(format: g.Format, s: Synthetic) -> list[TrialRun]:
@@ -129,6 +133,12 @@ def _matrix(format: g.Format, s: Synthetic) -> list[TrialRun]:
     weight = s.matrix(VOCABULARY, width, format)
     ids = s.slot(np.array([[3, 30]], np.int32), s.cursor((0, 2)))
     return [TrialRun([g.Gather(weight, ids), *(g.Linear(_input(s, n, width), weight) for n in (1, PREFILL))])]
+
+
+def _normalised_branch(s: Synthetic) -> list[TrialRun]:
+    x, weight = _input(s, 1, WIDTH), s.matrix(WIDTH, WIDTH, g.Q4)
+    x = x + g.RMSNorm(g.Linear(x, weight), s.vector(WIDTH), 1e-6)
+    return [TrialRun([x, g.Linear(x, s.matrix(VOCABULARY, WIDTH, g.Q4))])]
 
 
 def _act_order(s: Synthetic) -> list[TrialRun]:
@@ -164,7 +174,10 @@ def _convolution(s: Synthetic) -> list[TrialRun]:
 
 
 def _delta_rule(key_size: int, value_size: int, s: Synthetic) -> list[TrialRun]:
-    state = s.slot(s.normal(1, *g.DeltaRule.state_shape(1, key_size, value_size)))
-    qkv = _input(s, PREFILL, 2 * key_size + value_size)
-    decay, beta = (s.slot(s.normal(1, PREFILL, 1) + shift, qkv.cursor) for shift in (-5, 0))
-    return [TrialRun([g.DeltaRule(qkv, decay, beta, s.vector(1), s.vector(1), key_size, state)], 2)]
+    def run(tokens: int) -> TrialRun:
+        state = s.slot(s.normal(1, *g.DeltaRule.state_shape(1, key_size, value_size)))
+        qkv = _input(s, tokens, 2 * key_size + value_size)
+        decay, beta = (s.slot(s.normal(1, tokens, 1) + shift, qkv.cursor) for shift in (-5, 0))
+        return TrialRun([g.DeltaRule(qkv, decay, beta, s.vector(1), s.vector(1), key_size, state)], 2)
+
+    return [run(9), run(PREFILL)]  # token by token, and in chunks

@@ -41,6 +41,25 @@ class Synthetic:
         self.slots[cache] = np.stack([cache.encode(sequence) for sequence in rows])
         return cache
 
+    def paged_cursor(self, context: int, *sequences: tuple[int, int]) -> g.PagedCursor:
+        """The sequences get the state slots, and the rows of a `pool`, in a random order."""
+        count = len(sequences)
+        cursor, rows = g.PagedCursor(count, context), self.random.permutation(count * context)
+        values = np.c_[sequences, self.random.permutation(count), rows.reshape(count, context)]
+        self.slots[cursor] = values.astype(np.int32)
+        return cursor
+
+    def pool(self, rows: Array, encoding: str) -> g.Cache:
+        cache = g.Cache(len(rows), 1, rows.shape[1], encoding, paged=True)
+        self.slots[cache] = cache.encode(rows)[:, None]
+        return cache
+
+    def sampler(self, vocabulary: int, *samplings: g.Sampling) -> g.Sampler:
+        sampler = g.Sampler.of(len(samplings), vocabulary)
+        self.slots |= {slot: np.zeros(slot.shape, slot.dtype) for slot in sampler}
+        self.slots[sampler.settings] = np.stack([each.pack() for each in samplings])
+        return sampler
+
     def rope_table(self, positions: int, size: int) -> g.Constant:
         angles = self.normal(positions, size // 2) * 3
         return g.Constant(np.concatenate([np.cos(angles), np.sin(angles)], axis=1))

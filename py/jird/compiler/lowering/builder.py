@@ -7,7 +7,7 @@ from jird.compiler.fusion import Map
 from jird.compiler.kernel import Context, Dispatch, Memory, Scratch, View, Work, dispatch
 from jird.compiler.layout import Layout, Shard
 from jird.compiler.tuning import Tuning
-from jird.graph import Cache, RMSNorm, Scalar, Slot, Tensor, Weight
+from jird.graph import Cache, Permute, RMSNorm, Scalar, Slot, Tensor, Weight
 
 THREADS = 64  # in a workgroup of the kernels that have no better reason
 Operands = dict[str, View | Memory | None]
@@ -65,16 +65,22 @@ class Builder:
         """How many threads divide so many pieces of a row's work: a power of two."""
         return min(self.tuning.lanes_per_row, 1 << (pieces - 1).bit_length())
 
-    def formula(self, tree: Map, operands: Operands, given: Sequence[Tensor] = ()) -> str:
+    def formula(
+        self, tree: Map, operands: Operands, given: Sequence[Tensor] = (), prefix: str = "operand"
+    ) -> str:
         """The tree as WGSL. `given` are at hand as y0 and y1; what else it reads is added to `operands`."""
         text = {tensor: f"y{index}" for index, tensor in enumerate(given)}
-        for index, tensor in enumerate(x for x in tree.operands if x not in given):
-            operands[f"operand{index}"] = self.view(tensor)
+        names = {x: f"{prefix}{i}" for i, x in enumerate(x for x in tree.operands if x not in given)}
+        for tensor, name in names.items():
+            operands[name] = self.view(tensor)
             row, column = "at" if tensor.shape[1:] else "0u", "column" if tensor.width > 1 else "0u"
-            text[tensor] = f"operand{index}_at({row}, {column})"
+            text[tensor] = f"{name}_at({row}, {column})"
         for op in reversed(tree.nodes):
             text |= {x: f"{x.value[0]:.9e}f" for x in op.inputs if isinstance(x, Scalar)}
-            text[op] = f"{op.function}({', '.join(text[x] for x in op.inputs)})"
+            if isinstance(op, Permute):
+                text[op] = f"{names[op.x]}_at(at, u32({names[op.order]}_at(0u, column)))"
+            else:
+                text[op] = f"{op.function}({', '.join(text[x] for x in op.inputs)})"
         return text[tree.nodes[0]]
 
     def epilogue(self, node: Tensor, operands: Operands, span: int = 0) -> str:

@@ -1,15 +1,22 @@
 """The kernels that read packed weights."""
 
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
-from jird.compiler.fusion import Projection
+from jird.compiler.fusion import Projection, Prologue
 from jird.compiler.kernel import Scratch, View, Work
 from jird.compiler.layout import FusedWeight, LayoutError, Shard
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
 from jird.compiler.lowering.rows import emit_map
-from jird.graph import BLOCK, Gather, Linear
+from jird.compiler.tuning import SubgroupTile
+from jird.graph import BLOCK, Gather, Linear, Tensor
 
-MATMUL_TILE = 64
+
+class PrologueSteps(NamedTuple):
+    """The constants of wgsl/linear/prologue.wgsl."""
+
+    formula: str
+    eps: float
 
 
 @lowers(Gather)
@@ -26,12 +33,12 @@ def gather(builder: Builder, node: Gather) -> None:
 
 @lowers(Projection)
 def project(builder: Builder, group: Projection) -> None:
-    linears, norm, epilogue = group.linears, group.norm, group.epilogue
-    x = norm.x if norm else linears[0].x
+    x, linears, norm, epilogue = group.x, group.linears, group.norm, group.epilogue
     fused = builder.layout[linears[0].weight]
     paired = epilogue is not None and fused.interleaved
     biases = _biases(builder, linears, fused)
     operands: Operands = {"x": builder.view(x), "gain": builder.gain(norm), "bias": biases}
+    prologue = _prologue(builder, group.prologue, operands) if group.prologue else None
     joined = None
     if epilogue or len(fused.weights) == 1:
         operands["out"] = builder.view(epilogue.nodes[0] if epilogue else linears[0])._replace(scalar=paired)
@@ -40,28 +47,39 @@ def project(builder: Builder, group: Projection) -> None:
         operands["out"] = View(joined, fused.rows, fused.rows)
     formula = builder.formula(epilogue, operands, linears) if epilogue else "y0"
 
-    batch, tokens = x.shape[:2]
+    # One token of each of several sequences makes one tile, so that they read the weights together.
+    decoding = x.shape[1] == 1
+    over = Tensor((1, x.shape[0], x.width)) if decoding else x
+    batch, tokens = over.shape[:2]
     for shard in fused.shards(builder.tuning.binding_bytes):
         constants = matrix_constants(builder, shard) | {
             "formula": formula,
             "paired": paired,
             "biased": bool(biases),
         }
-        if tokens > builder.tuning.matvec_tokens:
-            name, grid = "linear/matmul", (ceil(tokens, MATMUL_TILE), ceil(shard.rows, MATMUL_TILE))
-            sparse = grid[0] * grid[1] * batch <= builder.tuning.sparse_workgroups
-            tile = builder.tuning.sparse_matmul if sparse else builder.tuning.matmul
-            if ceil(x.width, BLOCK) * BLOCK % (4 * tile.depth_vecs):  # stages must end where a row does
-                tile = tile._replace(depth_vecs=BLOCK // 4)
-            constants["tile"] = tile
+        if tokens > builder.tuning.matvec_tokens and not decoding:
+            rounds = may_round(shard, operands["x"], operands["out"])
+            tile = builder.tuning.tile_for(batch * tokens * shard.rows, rounds)
+            name = "linear/subgroup_matmul" if isinstance(tile, SubgroupTile) else "linear/matmul"
+            grid = ceil(tokens, tile.height), ceil(shard.rows, tile.width)
+            constants["tile"] = tile.dividing(ceil(x.width, BLOCK) * BLOCK)
         else:
             name, (grid, shape) = "linear/matvec", _matvec_shape(builder, shard, tokens)
-            constants |= shape | {"eps": norm.eps if norm else None}
+            constants |= shape | {"eps": norm.eps if norm else None, "prologue": prologue}
         work = Work(shard.nbytes, 2 * batch * tokens * shard.rows * x.width)
-        builder.emit(name, x, grid, {**operands, "weights": shard}, constants, work=work)
+        builder.emit(name, over, grid, {**operands, "weights": shard}, constants, ("out", "input"), work)
     if joined:
         for linear in linears:
             _cut(builder, linear, View(joined, fused.rows, fused.rows), fused.rows_of(linear.weight))
+
+
+def _prologue(builder: Builder, prologue: Prologue, operands: Operands) -> PrologueSteps:
+    """The kernel now writes what would have been its x."""
+    norm, residual = prologue.norm, prologue.residual
+    operands["input"] = operands.pop("x")
+    operands |= {"branch": builder.view(norm.x), "residual": builder.view(residual)}
+    operands["branch_gain"] = builder.gain(norm)
+    return PrologueSteps(builder.formula(prologue.tree, operands, (norm, residual), "factor"), norm.eps)
 
 
 def _biases(builder: Builder, linears: Sequence[Linear], fused: FusedWeight) -> View | None:
@@ -85,9 +103,9 @@ def _cut(builder: Builder, linear: Linear, joined: View, columns: range) -> None
 
 def _matvec_shape(builder: Builder, shard: Shard, tokens: int) -> tuple[tuple[int, int], dict[str, Hashable]]:
     tuning = builder.tuning
-    lanes, tile = builder.lanes(ceil(shard.fused.width, BLOCK)), min(tokens, 4)
+    lanes, tile = builder.lanes(ceil(shard.fused.width, BLOCK)), min(tokens, tuning.matvec_tile)
     # More rows for each thread share its loads of x, but only pay while there are threads to spare.
-    row_vecs = tuning.row_vecs if tokens == 1 else 1
+    row_vecs = min(tuning.row_vecs, max(tuning.matvec_sums // tile, 1))
     while row_vecs > 1 and shard.rows * lanes < 4 * row_vecs * tuning.busy_threads:
         row_vecs //= 2
     threads = max(THREADS, lanes)
@@ -100,6 +118,15 @@ def _matvec_shape(builder: Builder, shard: Shard, tokens: int) -> tuple[tuple[in
         "row_vecs": row_vecs,
         "subgroup": subgroup,
     }
+
+
+def may_round(*operands: object) -> bool:
+    """Whether a product may round its factors to f16: one of them, or its result, has no more bits anyway."""
+    return any(
+        each.fused.format.bits <= 16 if isinstance(each, Shard) else each.encoding == "half"
+        for each in operands
+        if isinstance(each, Shard | View)
+    )
 
 
 def matrix_constants(builder: Builder, shard: Shard) -> dict[str, Hashable]:

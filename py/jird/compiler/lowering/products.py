@@ -7,7 +7,8 @@ from typing import NamedTuple
 from jird.compiler.kernel import Scratch, View, Work
 from jird.compiler.layout import Shard
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
-from jird.compiler.lowering.matrices import matrix_constants
+from jird.compiler.lowering.matrices import matrix_constants, may_round
+from jird.compiler.tuning import SubgroupTile
 from jird.graph import Tensor, Weight
 from jird.graph.backward import AddColumns, AddProducts, AddRows, InputGradient
 
@@ -73,13 +74,21 @@ def _product(
 ) -> None:
     """The sum of the terms, [rows, width], goes through the formula to `out`."""
     staged = builder.tuning.lanes_per_row > 1
-    grid = ceil(width, 64), ceil(rows, 64 if staged else 8)
+    # Only a is scaled into the range of f16, so an activation b must be in it already.
+    a, b = terms[0][:2]
+    rounds = may_round(a, b, result["out"]) if isinstance(b, Shard) else may_round(b)
+    tile = builder.tuning.tile_for(rows * width, rounds)
+    grid = ceil(width, tile.width), ceil(rows, tile.height if staged else 8)
+    if isinstance(tile, SubgroupTile):
+        name, variant = "train/subgroup_gradient", dict[str, Hashable](tile=tile)
+    else:
+        name, variant = "train/matmul_gradient", {"staged": staged, "half": tile.half}
     most = builder.tuning.busy_workgroups // math.prod(grid) if staged else 1
     splits = [max(min(most, term.depth // builder.tuning.split_depth), 1) for term in terms]
     partial = View(Scratch(4 * sum(splits) * rows * width), width, width) if sum(splits) > 1 else None
     for index, term in enumerate(terms):
         constants: dict[str, Hashable] = {
-            "staged": staged,
+            **variant,
             "sizes": (rows, width, term.depth),
             "transposed": term.transposed,
             "splits": splits[index],
@@ -91,7 +100,7 @@ def _product(
             constants |= matrix_constants(builder, term.b)
         operands |= {"out": partial} if partial else result
         work = Work(4 * (rows + width) * term.depth, 2 * rows * width * term.depth)
-        builder.launch("train/matmul_gradient", (*grid, splits[index]), operands, constants, work=work)
+        builder.launch(name, (*grid, splits[index]), operands, constants, work=work)
     if partial:
         _sum(builder, partial, sum(splits) * rows, rows, formula, result)
 

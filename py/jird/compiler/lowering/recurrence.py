@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable
 
-from jird.compiler.kernel import Work, dispatch
+from jird.compiler.kernel import Scratch, Work, dispatch
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
-from jird.graph import Copy, DeltaRule, ShortConvolution
+from jird.graph import CopyState, DeltaRule, ShortConvolution
 
 CHUNK = 8  # tokens that a thread of convolve.wgsl takes, and that delta.wgsl stages together
 COLUMNS = 32  # of a head's matrix, in a workgroup of delta.wgsl
+DELTA_CHUNK = 16  # tokens that the chunked delta rule takes at once
+SCAN_COLUMNS = 16
 COPIERS = 16384  # threads
 
 
@@ -28,31 +30,47 @@ def delta(builder: Builder, node: DeltaRule) -> None:
     qkv, a, b, log_rate, bias, state, cursor = node.inputs
     whole = builder.view(qkv)
     keys_width = node.key_heads * node.key_size
-    operands: Operands = {
-        "q": whole._replace(span=node.key_size),
-        "k": whole._replace(span=node.key_size, offset=whole.offset + keys_width),
-        "v": whole._replace(width=node.width, offset=whole.offset + 2 * keys_width),
-        **{name: builder.view(x) for name, x in {"a": a, "b": b, "log_rate": log_rate, "bias": bias}.items()},
-        "state": state,
-        "cursors": cursor,
-        "out": builder.view(node)._replace(scalar=True),
+    q = whole._replace(span=node.key_size)
+    k = q._replace(offset=whole.offset + keys_width)
+    v = whole._replace(width=node.width, offset=whole.offset + 2 * keys_width)
+    gates = {
+        name: builder.view(x) for name, x in {"a": a, "b": b, "log_rate": log_rate, "bias": bias}.items()
     }
+    inputs: Operands = {"q": q, "k": k, **gates, "cursors": cursor}
     constants: dict[str, Hashable] = {
         "heads": node.heads,
         "group": node.heads // node.key_heads,
         "key_size": node.key_size,
         "value_size": node.value_size,
         "eps": node.EPS,
-        "chunk": min(CHUNK if node.key_size <= 128 else CHUNK // 2, node.shape[1]),
-        "unrolled": builder.tuning.lanes_per_row > 1,
     }
-    work = Work(2 * state.nbytes, 7 * node.shape[1] * state.nbytes // 4)
-    grid = (ceil(node.value_size, COLUMNS), node.heads)
-    builder.emit("recurrence/delta", node, grid, operands, constants, ("out", "state"), work)
+    batch, tokens = node.shape[:2]
+    work, barriers = Work(2 * state.nbytes, 7 * tokens * state.nbytes // 4), builder.tuning.lanes_per_row > 1
+    if tokens <= DELTA_CHUNK or not barriers:
+        inputs |= {"v": v, "state": state, "out": builder.view(node)._replace(scalar=True)}
+        constants |= {
+            "chunk": min(CHUNK if node.key_size <= 128 else CHUNK // 2, tokens),
+            "unrolled": barriers,
+        }
+        grid = (ceil(node.value_size, COLUMNS), node.heads)
+        builder.emit("recurrence/delta", node, grid, inputs, constants, ("out", "state"), work)
+        return
+
+    constants["chunk"] = DELTA_CHUNK
+    grid = (ceil(tokens, DELTA_CHUNK), node.heads)
+    floats = 2 * DELTA_CHUNK * (DELTA_CHUNK + 1) + 1  # in the struct of chunk.wgsl
+    chunks = Scratch(4 * floats * batch * grid[0] * grid[1])
+    builder.emit("recurrence/delta_chunks", node, grid, inputs | {"chunks": chunks}, constants, ("chunks",))
+    operands: Operands = {"qk": q, "v": v._replace(span=node.value_size), "chunks": chunks, "state": state}
+    operands |= {"cursors": cursor, "out": builder.view(node, node.value_size)}
+    columns = SCAN_COLUMNS if node.key_size <= 128 else 8  # so that they fit in workgroup memory
+    grid = (ceil(node.value_size, columns), node.heads)
+    constants["columns"] = columns
+    builder.emit("recurrence/delta_scan", node, grid, operands, constants, ("out", "state"), work)
 
 
-@lowers(Copy)
-def copy(builder: Builder, node: Copy) -> None:
-    threads = min(ceil(node.nbytes, 16), COPIERS)
-    operands = {"source": node.source, "out": node.home}
-    builder.dispatches.append(dispatch("rows/copy", (ceil(threads, THREADS), 1, 1), operands, ["out"]))
+@lowers(CopyState)
+def copy_state(builder: Builder, node: CopyState) -> None:
+    words = node.nbytes // node.shape[0] // 4
+    operands, grid = {"slots": node.slots, "pool": node.pool}, (ceil(min(words, COPIERS), THREADS), 1, 1)
+    builder.dispatches.append(dispatch("recurrence/copy_state", grid, operands, ["pool"], words=words))

@@ -1,0 +1,3 @@
+enable subgroups;
+enable chromium_experimental_subgroup_matrix;
+{{ "enable f16;" if tile.unit.half }}
