@@ -21,6 +21,7 @@ from chat_models import as_openai, save_chat_model, script_replies
 from grammar_cases import PARAMETERS, TOKENS, TOOLS, accepts, of_calls, record
 from jird.text import calls
 from jird.text.grammar.masks import open_vocabulary
+from jird.text.prompts import ChatEncoder
 from jird.text.template.messages import read_messages
 from jird.text.template.tools import read_tools
 from shared_files import real_template
@@ -79,13 +80,23 @@ async def test_calls_are_read_as_the_template_writes_them(family):
     written = oracle.apply_chat_template([*ASK, turn], tokenize=False).partition("Weather?")[2]
     written = written[written.index(FAMILIES[name].markers[0] or "{") :].removesuffix("<|eot_id|>")
     model = await jird.load(folder, device="cpu")
-    script_replies(model, written)
+    script_replies(model, written, written)
 
     *events, done = [event async for event in model.events(ASK, tools=LISTED)]
     assert functions(done.reply) == [call["function"] for call in made]
     assert (done.reply.text, done.reply.finish_reason) == ("", "tool_calls")
     assert [event.call for event in events] == done.reply.tool_calls
     assert len({call["id"] for call in done.reply.tool_calls}) == len(made)
+
+    *events, done = [event async for event in model.events(ASK, tools=LISTED, stream_arguments=True)]
+    pieces = {call["id"]: [] for call in done.reply.tool_calls}
+    for event in events:
+        if event.type == "arguments":
+            pieces[event.id].append(event.text)
+    assert [json.loads("".join(each)) for each in pieces.values()] == [
+        c["function"]["arguments"] for c in made
+    ]
+    assert len(pieces[done.reply.tool_calls[0]["id"]]) > 10
 
 
 async def test_a_required_call_satisfies_its_schema_and_its_result_goes_back(family):
@@ -169,6 +180,21 @@ def test_what_is_no_call_stays_text(syntax, parts):
     reader = syntax.call_text(TOOLS)
     pieces = [piece for part in parts for piece in reader.push(part, False)] + reader.push("", True)
     assert "".join(part for _, part in pieces) == "".join(parts)
+
+
+@settings(deadline=None, derandomize=True, max_examples=60)
+@given(st.text("aé😀 \n\\\"'{[(</>|", max_size=12))
+def test_an_unfinished_call_gives_only_the_start_of_its_arguments(city):
+    whole = json.dumps({"days": 2, "city": city}, ensure_ascii=False)
+    for syntax, text in {
+        calls.QWEN_JSON: json.dumps({"name": "get-weather", "arguments": {"days": 2, "city": city}}),
+        calls.LFM2: f"[get-weather(days=2, city={city!r})]",
+        calls.GEMMA: f'call:get-weather{{days:2,city:<|"|>{city}<|"|>}}',
+        calls.QWEN_XML: "<function=get-weather>\n<parameter=days>\n2\n</parameter>\n"
+        f"<parameter=city>\n{city}\n</parameter>\n</function>",
+    }.items():
+        starts = [begun[1] for end in range(len(text)) if (begun := syntax.peek(text[:end], TOOLS))]
+        assert starts and all(whole.startswith(start) for start in starts), syntax.signature
 
 
 async def test_tool_choice(chat_model):
@@ -316,6 +342,31 @@ async def test_wrong_tools_are_refused(chat_model, options, named):
         await (await jird.load(chat_model, device="cpu")).chat(ASK, **options)
 
 
-async def test_a_model_without_calls_says_so(scripted):
-    with pytest.raises(jird.UnsupportedError, match="no tool calls"):
-        await (await jird.load(scripted, device="cpu")).chat(ASK, tools=LISTED)
+async def test_a_template_without_tools_gets_them_as_text(tmp_path):
+    template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
+    save_chat_model(tmp_path, template=template, max_position_embeddings=4096)
+    model = await jird.load(tmp_path, device="cpu")
+    script_replies(model, '<tool_call>\n{"name": "add", "arguments": {"wrong": 1}}\n</tool_call>')
+    (call,) = (await model.chat(ASK, tools=[ADD], parallel_tool_calls=False)).tool_calls
+    jsonschema.validate(call["function"]["arguments"], ADD["parameters"])
+
+    results = [{"role": "tool", "content": result} for result in ("Rain.", {"sum": 3})]
+    messages = [*ASK, {"role": "assistant", "tool_calls": as_openai([GET, GET])}, *results]
+    encoder = ChatEncoder(model.tokenizer, model._text_processor.template, tools=LISTED, tools_as_text=True)
+    system, rest = encoder.render(messages).split("[user]", 1)
+    assert system.startswith("[system]") and all(
+        json.dumps(t["function"], ensure_ascii=False) in system for t in LISTED
+    )
+    written = '<tool_call>\n{"name": "get", "arguments": {}}\n</tool_call>'
+    assert rest == (
+        f"Weather?[assistant]{written}\n{written}[user]<tool_response>\nRain.\n</tool_response>\n"
+        '<tool_response>\n{"sum": 3}\n</tool_response>[assistant]'
+    )
+
+
+async def test_a_repeated_name_does_not_count_toward_min_properties(chat_model):
+    model = await jird.load(chat_model, device="cpu")
+    schema = {"additionalProperties": {"const": 1}, "minProperties": 2, "maxProperties": 2}
+    quote = model.tokenizer.token_id('"')
+    with pytest.raises(jird.RequestError, match="repeats a name"):
+        await model.chat(ASK, schema=schema, logit_bias={quote: 100})  # so every name is empty

@@ -11,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from api_server import ASK
 from jird import DeviceError
+from jird.runtime.batch import Sampled
 from vision_files import asking, part, picture, saved
 
 EVENT = TypeAdapter(ResponseStreamEvent)
@@ -80,7 +81,8 @@ def test_a_call_and_its_output_make_the_prompt_of_the_same_chat(served):
     events = stream(served, model="talker", input="Hi", tools=TOOLS, tool_choice=choice)
     (call,) = events[-1].response.output
     assert json.loads(call.arguments)["city"] in ("Oslo", "Lima")
-    assert [each.delta for each in events if each.type.endswith("arguments.delta")] == [call.arguments]
+    pieces = [each.delta for each in events if each.type.endswith("arguments.delta")]
+    assert len(pieces) > 1 and "".join(pieces) == call.arguments
 
     said = {"role": "assistant", "content": [{"type": "output_text", "text": "Wait."}]}
     output = {"type": "function_call_output", "call_id": call.call_id, "output": "Cold."}
@@ -124,11 +126,11 @@ def test_a_failure_in_the_middle_of_a_stream_reaches_the_client(served, monkeypa
     served.client.responses.create(model="talker", input="a", max_output_tokens=1)
     decoder = served.model("talker")._decoder
 
-    async def decode(*_):
-        yield [70]
+    async def generate(decoding):
+        await decoding.processor.accept(Sampled(70))
         raise DeviceError("The GPU is out of memory.")
 
-    monkeypatch.setattr(decoder, "decode", decode)
+    monkeypatch.setattr(decoder, "generate", generate)
     if route == "chat":
         events = served.client.chat.completions.create(model="talker", messages=ASK, stream=True)
     else:

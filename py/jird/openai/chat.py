@@ -1,10 +1,12 @@
 """Chat completions."""
 
+import asyncio
 import json
 import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from itertools import chain
 from typing import Any
 
 from jird.errors import RequestError
@@ -20,7 +22,17 @@ from jird.openai.fields import (
     total_usage,
     wants_usage,
 )
-from jird.results import Done, Event, LogprobDelta, TextDelta, ThinkingDelta, ToolCallDelta, Usage
+from jird.results import (
+    ArgumentsDelta,
+    Done,
+    Event,
+    LogprobDelta,
+    TextDelta,
+    ThinkingDelta,
+    ToolCallDelta,
+    Usage,
+)
+from jird.together import together
 
 _PASSED_THROUGH = [*SAMPLING, "max_tokens", "n", "tools", "tool_choice", "parallel_tool_calls"]
 _PASSED_THROUGH += ["thinking", "continue_final_message", "repetition_detection"]  # extensions
@@ -31,7 +43,8 @@ _OTHERS += ["logprobs", "top_logprobs", "reasoning_effort", "add_generation_prom
 async def create(model: Model, body: Json) -> Json:
     """A whole completion, accumulated from the chunks of its stream."""
     choices: dict[int, Json] = {}
-    async with aclosing(stream(model, body | {"stream_options": {"include_usage": True}})) as chunks:
+    whole = {"stream": False, "stream_options": {"include_usage": True}}
+    async with aclosing(stream(model, body | whole)) as chunks:
         async for chunk in chunks:
             for piece in chunk["choices"]:
                 _accumulate(choices, piece)
@@ -45,20 +58,36 @@ async def stream(model: Model, body: Json) -> AsyncGenerator[Json, None]:
     request = resolve(options, {})
     head: Json = {"id": f"chatcmpl-{secrets.token_hex(12)}", "object": "chat.completion.chunk"}
     head |= {"created": int(time.time()), "model": body["model"]}
-    usages: list[Usage] = []
-    for index in range(request.n):
+    usages = [list[Usage]() for _ in range(request.n)]
+
+    async def reply(index: int) -> AsyncGenerator[Json, None]:
         each: Any = options | {"n": 1, "seed": request.sampling.seed + index}
-        async with aclosing(_choices(model.events(messages, **each), usages)) as choices:
+        async with aclosing(_choices(model.events(messages, **each), usages[index])) as choices:
             async for choice in choices:
                 yield head | {"choices": [{"index": index, "logprobs": None, "finish_reason": None} | choice]}
+
+    async def whole(index: int) -> list[Json]:
+        return [chunk async for chunk in reply(index)]
+
+    # The replies decode together. The first streams, and the others follow it.
+    others = asyncio.ensure_future(together(*map(whole, range(1, request.n))))
+    try:
+        async with aclosing(reply(0)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+        for chunk in chain.from_iterable(await others):
+            yield chunk
+    finally:
+        if not others.cancel() and not others.cancelled():
+            others.exception()  # The first reply has raised the same.
     if wants_usage(given):
-        yield head | {"choices": [], "usage": total_usage(usages, request.n)}
+        yield head | {"choices": [], "usage": total_usage([*chain(*usages)], request.n)}
 
 
 async def _choices(events: AsyncGenerator[Event, None], usages: list[Usage]) -> AsyncGenerator[Json, None]:
     """One reply, as the choice of each chunk. Its usage is added to `usages`."""
     unsent: list[Json] = []  # log-probabilities go with the text that their tokens become
-    calls, begun = 0, False
+    calls, begun = list[str](), False  # the ids of the calls that have begun
     async with aclosing(events):
         async for event in events:
             if not begun:
@@ -73,15 +102,24 @@ async def _choices(events: AsyncGenerator[Event, None], usages: list[Usage]) -> 
                     yield {"delta": {"content": text}, "logprobs": logprobs}
                 case ThinkingDelta(text):
                     yield {"delta": {"reasoning_content": text}}
-                case ToolCallDelta(call):
+                case ArgumentsDelta(identity, name, text):
+                    yield _call_delta(calls, identity, name, text)
+                case ToolCallDelta(call) if call["id"] not in calls:
                     arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
-                    function = {**call["function"], "arguments": arguments}
-                    yield {"delta": {"tool_calls": [{**call, "index": calls, "function": function}]}}
-                    calls += 1
+                    yield _call_delta(calls, call["id"], call["function"]["name"], arguments)
                 case Done(reply):
                     usages.append(reply.usage)
                     yield {"delta": {}, "finish_reason": reply.finish_reason}
             unsent = []
+
+
+def _call_delta(calls: list[str], identity: str, name: str, arguments: str) -> Json:
+    """Only a call's first piece names it, since clients join every field that they get twice."""
+    piece: Json = {"function": {"arguments": arguments}}
+    if identity not in calls:
+        calls.append(identity)
+        piece = {"id": identity, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"delta": {"tool_calls": [piece | {"index": calls.index(identity)}]}}
 
 
 def _messages(given: Any) -> Any:
@@ -96,6 +134,7 @@ def _messages(given: Any) -> Any:
 
 def _options(given: Json) -> Json:
     options = {key: given[key] for key in _PASSED_THROUGH if key in given}
+    options["stream_arguments"] = bool(given.get("stream"))
     # vLLM's clients turn this off to continue a message.
     if "add_generation_prompt" in given:
         one_of(given, "add_generation_prompt", not given.get("continue_final_message"))

@@ -1,6 +1,5 @@
 """The Responses API, without stored state."""
 
-import json
 import secrets
 import time
 from collections.abc import AsyncGenerator, Iterator
@@ -10,7 +9,16 @@ from itertools import count
 from jird.model import Model
 from jird.openai.fields import Json, token_logprob
 from jird.openai.response_input import read_request
-from jird.results import Done, Event, LogprobDelta, Reply, TextDelta, ThinkingDelta, ToolCall, ToolCallDelta
+from jird.results import (
+    ArgumentsDelta,
+    Done,
+    Event,
+    LogprobDelta,
+    Reply,
+    TextDelta,
+    ThinkingDelta,
+    ToolCallDelta,
+)
 
 # A response repeats these fields of its request. The values are their defaults.
 _REPEATED: Json = dict.fromkeys(["instructions", "max_output_tokens", "temperature", "top_p", "reasoning"])
@@ -30,7 +38,7 @@ async def stream(model: Model, body: Json) -> AsyncGenerator[Json, None]:
     """A response's events. The first waits for the model, so a bad request fails before any is sent."""
     messages, options = read_request(body)
     builder, numbers = _ResponseBuilder(body), count()
-    async with aclosing(model.events(messages, **options)) as events:
+    async with aclosing(model.events(messages, **options, stream_arguments=True)) as events:
         async for event in events:
             for kind, fields in builder.push(event):
                 yield {"type": f"response.{kind}", "sequence_number": next(numbers), **fields}
@@ -77,9 +85,13 @@ class _ResponseBuilder:
                 self.pieces.append(text)
                 self.logprobs += self.unsent
                 yield "output_text.delta", self._place() | {"delta": text, "logprobs": self.unsent}
-            case ToolCallDelta(call):
-                yield from self._close("completed")
-                yield from self._call(call)
+            case ArgumentsDelta(identity, name, text):
+                if self.item.get("call_id") != identity:
+                    yield from self._open_call(identity, name)
+                self.pieces.append(text)
+                yield "function_call_arguments.delta", self._call_place() | {"delta": text}
+            case ToolCallDelta():
+                yield from self._close_call("completed")
             case Done(reply):
                 yield from self._finish(reply)
         self.unsent = []
@@ -97,6 +109,7 @@ class _ResponseBuilder:
         yield "content_part.added", self._place() | {"part": self._part()}
 
     def _close(self, status: str) -> Events:
+        yield from self._close_call("incomplete")
         if not self.part_type:
             return
         part = self._part()
@@ -106,21 +119,22 @@ class _ResponseBuilder:
         yield self._done(self.item | {"status": status, "content": [part]})
         self.part_type = ""
 
-    def _call(self, call: ToolCall) -> Events:
-        name, arguments = (
-            call["function"]["name"],
-            json.dumps(call["function"]["arguments"], ensure_ascii=False),
-        )
-        item = {"id": _new_id("fc"), "type": "function_call", "call_id": call["id"], "name": name}
-        place = {"item_id": item["id"], "output_index": len(self.output)}
-        yield self._added(item | {"arguments": ""})
-        yield "function_call_arguments.delta", place | {"delta": arguments}
-        yield "function_call_arguments.done", place | {"name": name, "arguments": arguments}
-        yield self._done(item | {"status": "completed", "arguments": arguments})
+    def _open_call(self, identity: str, name: str) -> Events:
+        yield from self._close("completed")
+        self.item = {"id": _new_id("fc"), "type": "function_call", "call_id": identity, "name": name}
+        self.pieces = []
+        yield self._added(self.item | {"arguments": ""})
+
+    def _close_call(self, status: str) -> Events:
+        if "call_id" in self.item:
+            written = {"name": self.item["name"], "arguments": "".join(self.pieces)}
+            yield "function_call_arguments.done", self._call_place() | written
+            yield self._done(self.item | written | {"status": status})
+            self.item = {}
 
     def _finish(self, reply: Reply) -> Events:
         status = "incomplete" if reply.finish_reason == "length" else "completed"
-        if not self.output and not self.part_type:  # an empty reply is still a message
+        if not self.output and not self.item:  # an empty reply is still a message
             yield from self._open("output_text")
         yield from self._close(status)
         usage = {
@@ -151,8 +165,11 @@ class _ResponseBuilder:
             part |= {"annotations": [], "logprobs": list(self.logprobs)}
         return part
 
+    def _call_place(self) -> Json:
+        return {"item_id": self.item["id"], "output_index": len(self.output)}
+
     def _place(self) -> Json:
-        return {"item_id": self.item["id"], "output_index": len(self.output), "content_index": 0}
+        return self._call_place() | {"content_index": 0}
 
 
 def _new_id(prefix: str) -> str:

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from jird.errors import JirdError
@@ -13,12 +14,13 @@ from jird.text.grammar.keywords import member, type_of, types_of
 from jird.text.grammar.notation import JSON, Notation
 from jird.text.grammar.rules import Grammar, either, literal
 from jird.text.grammar.schema import Alternatives, add_schema
-from jird.text.reply import CallText
+from jird.text.reply import CallText, marker_start
 from jird.text.template.messages import load_json
 from jird.text.template.tools import Tool, parameters
 
 Tools = Mapping[str, Tool]
 Call = tuple[str, dict[str, Any]]  # a name and arguments
+_CUT = "\x01cut"  # marks where the text of an unfinished call ends
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,27 @@ class CallSyntax:
     notation: Notation
     parse: Callable[[str, Tools], Any]  # from the text between the markers to [{"name", "arguments"}]
     ends_turn: str = ""  # a token that follows the last call
+    # Completes a call that ends within a string. Where it ends elsewhere, the result is no call.
+    complete: Callable[[str, Tools], str] = lambda text, _: _complete_json(text)
 
     @property
     def tokens(self) -> frozenset[str]:
         """The tokens that are part of a call's text, even if they are special."""
         return frozenset([*self.markers, self.notation.delimiter])
 
-    def call_text(self, tools: Tools) -> CallText:
-        return CallText(self.markers, lambda text: self.read(text, tools))
+    def call_text(self, tools: Tools, stream_arguments: bool = False) -> CallText:
+        peek = partial(self.peek, tools=tools) if stream_arguments else None
+        return CallText(self.markers, partial(self.read, tools=tools), peek)
+
+    def peek(self, text: str, tools: Tools) -> tuple[str, str] | None:
+        """The name of an unfinished call, and the start of its arguments as JSON.
+
+        Only strings are long, so there is an answer only while one is being written.
+        """
+        name, arguments = (self.read(self.complete(text, tools), tools) or [("", {})])[0]
+        start, found, _ = json.dumps(arguments, ensure_ascii=False).rpartition(json.dumps(_CUT)[1:-1])
+        is_half_a_pair = "\ud800" <= start[-1:] <= "\udfff"
+        return (name, start) if found and not is_half_a_pair else None
 
     def read(self, text: str, tools: Tools) -> list[Call] | None:
         """The calls in a text, or None unless it is complete calls to these tools."""
@@ -92,6 +107,28 @@ def _loose_json(text: str) -> Any:
     return load_json(_PARTS.sub(as_json, text))
 
 
+_QUOTES = '<|"|>', '"', "'"
+_BRACKETS = {"{": "}", "[": "]", "(": ")"}
+_STRUCTURE = re.compile(
+    r"""<\|"\|>(?:.*?<\|"\|>)? | "(?:(?:[^"\\]|\\.)*+")? | '(?:(?:[^'\\]|\\.)*+')? | [][{}()]""",
+    re.DOTALL | re.VERBOSE,
+)
+
+
+def _complete_json(text: str) -> str:
+    closers = ""
+    for part in _STRUCTURE.findall(text):
+        if part in _QUOTES:
+            # The end may be the start of the delimiter, or of an escape.
+            whole = text[: marker_start(text, part)] if part[1:] else text.rstrip("\\")
+            return f"{whole}{_CUT}{part}{closers}"
+        if part in _BRACKETS:
+            closers = _BRACKETS[part] + closers
+        elif part in _BRACKETS.values():
+            closers = closers[1:]
+    return ""
+
+
 def _parse_objects(text: str, tools: Tools) -> Any:
     """Parses JSON calls. Llama separates several with semicolons."""
     return _loose_json("[" + re.sub(r'("(?:[^"\\]|\\.)*+")|;', lambda part: part[1] or ",", text) + "]")
@@ -113,19 +150,33 @@ def _parse_xml(text: str, tools: Tools) -> Any:
     return [{"name": call[1], "arguments": {name: _typed(value, schema, name) for name, value in given}}]
 
 
+def _complete_xml(text: str, tools: Tools) -> str:
+    """Until a value has ended, only the schema can say that it is a string."""
+    function, names = re.match(r"\s*<function=([^>]*)>", text), re.findall(r"<parameter=([^>]*)>", text)
+    if not (function and names and function[1] in tools):
+        return ""
+    if any(types_of(each) != {"string"} for each in _allowed(parameters(tools[function[1]]), names[-1])):
+        return ""
+    end = min(marker_start(text, marker) for marker in ("\n</parameter>", "</parameter>"))
+    return f"{text[:end]}{_CUT}</parameter></function>"
+
+
+def _allowed(schema: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    """The plain schemas that a parameter may match."""
+    try:
+        options = Alternatives(schema, name, lenient=True)
+        return [each for whole in options.of(schema, name) for each in options.of(member(whole, name), name)]
+    except JirdError:
+        return [{}]
+
+
 def _typed(text: str, schema: dict[str, Any], name: str) -> Any:
     """Nothing marks a string here, so the schema must say whether 12 is one."""
     try:
         value = _loose_json(text)
     except (ValueError, SyntaxError):
         return text
-    try:
-        options = Alternatives(schema, name, lenient=True)
-        allowed = [
-            each for whole in options.of(schema, name) for each in options.of(member(whole, name), name)
-        ]
-    except JirdError:
-        allowed = [{}]
+    allowed = _allowed(schema, name)
     fits = any(type_of(value) in types_of(each) and value in each.get("enum", [value]) for each in allowed)
     return value if fits and not isinstance(value, str) else text
 
@@ -155,6 +206,7 @@ QWEN_XML = CallSyntax(
     "\n<function=NAME>\nARGUMENTS</function>...\n</tool_call>\n<tool_call>\n<function=...\n",
     Notation(key=("<parameter=", ">\n"), braces=("", ""), comma="", members=_XML_VALUE),
     _parse_xml,
+    complete=_complete_xml,
 )
 QWEN_JSON = CallSyntax(
     "<tool_call>",

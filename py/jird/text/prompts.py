@@ -8,6 +8,7 @@ from jird.errors import ContextError, RequestError
 from jird.text.reply import ReplyStart, ends_in_thinking, thinking_markers
 from jird.text.template.chat import ChatTemplate
 from jird.text.template.messages import REASONING_KEYS, plain, read_messages
+from jird.text.template.tool_prompt import with_tools_as_text
 from jird.text.tokenizer.special import SpecialTokenEscaper
 from jird.text.tokenizer.tokenizer import Tokenizer
 
@@ -25,6 +26,7 @@ class ChatEncoder:
     thinking: bool | None = None
     force_thinking: bool = False  # open the thinking for a model that would decide that for itself
     tools: Sequence[object] = ()
+    tools_as_text: bool = False  # for a template that has no place for them
     continue_final_message: bool = False
     split_tokens: SpecialTokenEscaper | None = None  # the tokens that stay text when a message spells them
     context: int | None = None  # a prompt far longer than this is refused before it is all tokenized
@@ -38,6 +40,18 @@ class ChatEncoder:
         if self.force_thinking and self.reply_start(messages) == "message":
             ids += self.tokenizer.encode(self._thinking_opener(ids))
         return ids, stable
+
+    def system_prefix(self, messages: Messages) -> list[int]:
+        """The tokens that every chat with this system message and these tools starts with."""
+        system = [message for message in messages[:1] if message.get("role") in ("system", "developer")]
+        if not (system or self.tools):
+            return []
+        try:
+            a, b = (self._apply_template([*system, {"role": "user", "content": c}], True) for c in "ab")
+        except RequestError:
+            return []
+        # The last token may yet merge with the user's first word.
+        return self._tokenize(a[: _first_difference(a, b)])[:-1]
 
     def reply_start(self, messages: Messages) -> ReplyStart:
         """Where the reply begins, for messages that `encode` has accepted."""
@@ -90,12 +104,14 @@ class ChatEncoder:
                 "This model has no chat template. Use `complete`, or choose an instruction-tuned model."
             )
         variables: dict[str, Any] = {} if self.thinking is None else {"enable_thinking": self.thinking}
-        tools = self._escape(plain("tools", self.tools)) or None
+        tools = plain("tools", self.tools)
+        if tools and self.tools_as_text:
+            messages, tools = with_tools_as_text(read_messages(messages), tools), None
         return self.template.render(
             messages,
             add_generation_prompt=add_generation_prompt,
             escape=self._escape,
-            tools=tools,
+            tools=self._escape(tools) or None,
             **{**self.variables, **variables},
         )
 
@@ -111,8 +127,7 @@ class ChatEncoder:
             later = self._apply_template([*messages, *reply, {"role": "user", "content": "b"}], True)
         except RequestError:
             return None
-        pairs = enumerate(zip(text, later, strict=False))
-        rewritten = text[next((i for i, (a, b) in pairs if a != b), len(later)) :]
+        rewritten = text[_first_difference(text, later) :]
         # The token before the rewritten text may yet merge with what follows it.
         return max(tokens - len(self._tokenize(rewritten)) - 1, 0)
 
@@ -136,3 +151,7 @@ def encode_within(encode: Callable[[str], list[int]], text: str, context: int | 
             )
         size *= 4
     return encode(text)
+
+
+def _first_difference(a: str, b: str) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from jird.errors import RequestError
 from jird.text.tokenizer.tokenizer import Tokenizer, backend_of
 
-Piece = tuple[Literal["text", "thinking", "call"], Any]  # a call is a name and arguments
+# A "call" is a name and arguments. An "unfinished" one is a name and the start of their JSON.
+Piece = tuple[Literal["text", "thinking", "call", "unfinished"], Any]
 # "message": a chat message, which stands alone and may open with thinking. The others continue the prompt's
 # text or its thinking, and keep the space that separates them from its last word.
 ReplyStart = Literal["message", "text", "thinking"]
@@ -74,11 +75,12 @@ class ReplyText:
     def _route(self, text: str, last: bool) -> list[Piece]:
         thought, answer = self._thinking.push(text, last)
         pieces: list[Piece] = [("thinking", thought)]
-        for kind, part in self.calls.push(answer, last) if self.calls else [("text", answer)]:
+        parts: list[Piece] = self.calls.push(answer, last) if self.calls else [("text", answer)]
+        for kind, part in parts:
             if kind == "text":
                 pieces.append(("text", self._stops.push(part, last=False)))
             elif not self.stopped:
-                pieces += [("text", self._stops.push("", last=True)), ("call", part)]
+                pieces += [("text", self._stops.push("", last=True)), (kind, part)]
         pieces.append(("text", self._stops.push("", last)))
         return [piece for piece in pieces if piece[1]]
 
@@ -89,8 +91,13 @@ class CallText:
     Without markers, an answer that starts with a brace is held to its end, and may then turn out to be calls.
     """
 
-    def __init__(self, markers: tuple[str, str], read: Callable[[str], list[Any] | None]) -> None:
-        (self._open, self._close), self._read = markers, read
+    def __init__(
+        self,
+        markers: tuple[str, str],
+        read: Callable[[str], list[Any] | None],
+        peek: Callable[[str], tuple[str, str] | None] | None = None,
+    ) -> None:
+        (self._open, self._close), self._read, self._peek = markers, read, peek
         self._held = ""
         self._has_text = self._after_call = False
         self._tried = 0  # of what is held: no call ends before this
@@ -112,7 +119,8 @@ class CallText:
                 return pieces
             end = call.find(self._close, max(self._tried, len(self._open))) if self._close else -1
             if end < 0 and not last:
-                return pieces
+                begun = self._peek and self._peek(call[len(self._open) :])
+                return [*pieces, ("unfinished", begun)] if begun else pieces
             if calls := self._read(call[len(self._open) : None if end < 0 else end]):
                 pieces += [("call", each) for each in calls]
                 self._held = "" if end < 0 else call[end + len(self._close) :]
@@ -131,7 +139,7 @@ class CallText:
         elif last:
             end = len(text)
         else:
-            end = len(text[: _partial(text, self._open) if self._open else None].rstrip())
+            end = len(text[: marker_start(text, self._open) if self._open else None].rstrip())
         text, self._held = text[:end], text[end:]
         if self._after_call and not self._has_text:
             text = text.lstrip()
@@ -155,7 +163,9 @@ class _StopStrings:
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.met = True
             return text[: min(found)]
-        end = len(text) if last else min((_partial(text, stop) for stop in self._stops), default=len(text))
+        end = (
+            len(text) if last else min((marker_start(text, stop) for stop in self._stops), default=len(text))
+        )
         self._held = text[end:]
         return text[:end]
 
@@ -191,7 +201,9 @@ class _Thinking:
                 self.state, thought = "ended", self._hold(thought, len(thought))
             else:
                 thought = (
-                    self._release(thought) if last else self._hold(thought, _partial(thought, self._close))
+                    self._release(thought)
+                    if last
+                    else self._hold(thought, marker_start(thought, self._close))
                 )
         if self.state == "ended" and (text := text.lstrip()):
             self.state = "answer"
@@ -210,7 +222,7 @@ class _Thinking:
         return "".join(spaces) + text
 
 
-def _partial(text: str, marker: str) -> int:
+def marker_start(text: str, marker: str) -> int:
     """Where the text ends in an unfinished marker, or its length if it does not."""
     start = max(len(text) - len(marker), -1)
     while (start := text.find(marker[0], start + 1)) >= 0:

@@ -120,6 +120,8 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         return {"type": "array", "prefixItems": inner, "minItems": len(inner), "maxItems": len(inner)}
     if kind in (list, tuple, abc.Sequence):
         return {"type": "array"} | ({"items": inner[0]} if inner else {})
+    if kind in (set, frozenset):
+        return {"type": "array", "uniqueItems": True} | ({"items": inner[0]} if inner else {})
     if kind in (dict, Mapping):
         return {"type": "object"} | ({"additionalProperties": inner[1]} if inner else {})
     if hasattr(kind, "model_json_schema"):
