@@ -23,7 +23,6 @@ FLAGS = [
     "--use-angle=vulkan",
     "--disable-vulkan-surface",
     "--ignore-gpu-blocklist",
-    "--enable-dawn-features=vulkan_enable_f16_on_nvidia",  # The peers need shader-f16.
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",
@@ -31,6 +30,7 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     *(["--no-sandbox"] if os.geteuid() == 0 else []),
 ]
+F16 = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # NVIDIA's subgroup matrices need it too
 # These belong to the machine that runs it.
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|pthread|rt|resolv|stdc\+\+|gcc_s)\.so")
 # NSS opens these itself, so ldd does not list them.
@@ -43,8 +43,9 @@ class Chromium:
     environment: dict[str, str] = field(default_factory=dict)
 
     @contextmanager
-    def open(self, address: str, profile: Path) -> Iterator[None]:
-        command = [self.program, *FLAGS, f"--user-data-dir={profile}", "--remote-debugging-port=0", address]
+    def open(self, address: str, profile: Path, f16: bool) -> Iterator[None]:
+        flags = [*FLAGS, *[F16] * f16, f"--user-data-dir={profile}", "--remote-debugging-port=0"]
+        command = [self.program, *flags, address]
         environment = os.environ | self.environment
         browser = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL, process_group=0)
         try:

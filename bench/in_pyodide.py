@@ -34,10 +34,11 @@ async def check(url: str, *dtypes: str) -> dict[str, float]:
     return errors
 
 
-async def kernels() -> dict[str, int]:
+async def kernels() -> dict[str, object]:
     import kernel_cases
 
-    return {"passed": await kernel_cases.check_all(host.open_gpu, ["gpu", "tuned", "small tile"])}
+    passed = await kernel_cases.check_all(host.open_gpu, ["gpu", "tuned", "small tile"])
+    return {"passed": passed, "fast tiles": await kernel_cases.check_fast_tiles(host.open_gpu)}
 
 
 async def time(folder: str, dtype: str, path: str = "best") -> dict[str, object]:

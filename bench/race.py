@@ -22,12 +22,13 @@ import kit
 import peers
 
 HERE = Path(__file__).resolve().parent
-# name: (its script in page/, the format that it loads)
+# name: (its script in page/, the format that it loads, whether the browser is told to offer f16)
 ENGINES = {
-    "jird": ("jird", "gguf"),
-    "jird-bf16": ("jird", "bf16"),
-    "transformers.js": ("transformers", "onnx"),
-    "wllama": ("wllama", "gguf"),
+    "jird": ("jird", "gguf", False),
+    "jird-f16": ("jird", "gguf", True),
+    "jird-bf16": ("jird", "bf16", False),
+    "transformers.js": ("transformers", "onnx", True),
+    "wllama": ("wllama", "gguf", True),
 }
 TIMEOUT = 180  # seconds for one step
 
@@ -50,12 +51,12 @@ class Race:
 
     def run(self, engine: str, shape: str, *sittings: list[str]) -> dict[str, Any]:
         """Each sitting starts the browser anew, and each of its steps opens the page anew."""
-        script, kind = ENGINES[engine]
+        script, kind, f16 = ENGINES[engine]
         results: dict[str, Any] = {}
         with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
             for steps in sittings:
                 query = urlencode({"engine": script, "model": f"{shape}.{kind}", "steps": ",".join(steps)})
-                with self.browser.open(f"{self.address}/page/race.html?{query}", Path(profile)):
+                with self.browser.open(f"{self.address}/page/race.html?{query}", Path(profile), f16):
                     for step in steps:
                         try:
                             results |= self.posted.get(timeout=TIMEOUT)

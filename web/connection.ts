@@ -12,8 +12,8 @@ export class Remote<Info = unknown> {
   constructor(
     readonly connection: Connection,
     readonly handle?: number,
-    /** The object's `info`, as it was when the object arrived. */
-    readonly info = undefined as Info,
+    /** The object's `info`, as it was when its last request ended. */
+    public info = undefined as Info,
   ) {
     remotes.set(this, this);
   }
@@ -29,11 +29,9 @@ export class Remote<Info = unknown> {
 
   /** For an async generator. Leaving the loop aborts it. */
   stream<Event, Result = void>(method: string, given: readonly unknown[] = [], options: object = {}) {
-    return this.connection.exchange<Event, Result>({
-      method,
-      target: this.handle,
-      arguments: given,
-      options,
+    const request = { method, target: this.handle, arguments: given, options };
+    return this.connection.exchange<Event, Result>(request, (info) => {
+      this.info = info as Info;
     });
   }
 
@@ -61,7 +59,10 @@ export class Connection {
   #unanswered = new Set<number>();
 
   /** Send a request, yield its events and return its result. Leaving early aborts it. */
-  async *exchange<Event, Result>(request: Request): AsyncGenerator<Event, Result> {
+  async *exchange<Event, Result>(
+    request: Request,
+    onInfo: (info: unknown) => void,
+  ): AsyncGenerator<Event, Result> {
     const { signal, ...options } = request.options as { signal?: AbortSignal } & Record<string, unknown>;
     signal?.throwIfAborted();
     if (this.failure) throw this.failure;
@@ -89,6 +90,7 @@ export class Connection {
           continue;
         }
         this.#waiting.delete(id);
+        if (answer.info) onInfo(answer.info);
         if ("error" in answer) throw named(answer.error.name, answer.error.message);
         return answer.result as Result;
       }

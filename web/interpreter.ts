@@ -2,7 +2,7 @@
 
 import type { PyodideConfig, PyodideInterface } from "pyodide";
 import type { PyProxy } from "pyodide/ffi";
-import { replay } from "../py/jird/host/replay.js";
+import { bind, replay } from "../py/jird/host/replay.js";
 import { boot } from "./image/boot.ts";
 import { decode, type Image } from "./image/format.ts";
 import { readStdlibOnDemand } from "./image/stdlib.ts";
@@ -32,6 +32,7 @@ export async function startPython(host: Host): Promise<Interpreter> {
   readStdlibOnDemand(pyodide, address("pyodide/python_stdlib.zip"), host.readSync);
   pyodide.registerJsModule("_jird_worker", {
     ...host.glue,
+    bind,
     replay,
     assets: JSON.stringify(host.assets),
     readAsset: async (address: string) => (await host.read(address)).arrayBuffer(),

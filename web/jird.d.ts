@@ -65,7 +65,7 @@ export interface EstimateOptions {
   dtype?: "auto" | "f32" | "f16" | "q8" | "q4";
   /** `"q8"` halves the memory of the context. */
   kvDtype?: "auto" | "q8";
-  /** Room for a prompt and its reply, in tokens. */
+  /** The most tokens of a prompt and its reply. Memory is taken only as they are used. */
   context?: number;
   device?: "auto" | "gpu" | "cpu";
   /** A branch, tag or commit on the Hub. */
@@ -98,7 +98,7 @@ export interface Estimate {
   context: number;
   /** Of the weights that are still to fetch. */
   downloadBytes: number;
-  /** Of the weights and the KV cache. */
+  /** Of the weights, and of a KV cache for the given `context` or else 4,096 tokens. */
   memoryBytes: number;
   task: Task;
 }
@@ -114,9 +114,9 @@ export interface CachedModel {
 }
 
 export interface Progress {
-  /** The `python` phase comes only if Python is not running yet. */
-  phase: "python" | "files" | "weights" | "compile";
-  /** In the weights phase, `loaded` and `total` are bytes. */
+  /** `python` comes only if Python is not running yet, and `prefill` only to a request with a long prompt. */
+  phase: "python" | "files" | "weights" | "compile" | "prefill";
+  /** `loaded` and `total` are bytes of weights, or tokens of a prompt. */
   loaded: number;
   total: number;
   /** Why the download is not advancing: a request failed, or the server limits requests (HTTP 429). */
@@ -125,7 +125,7 @@ export interface Progress {
   waitSeconds?: number;
 }
 
-/** Requests that overlap are answered one after another. */
+/** Replies that overlap are decoded together. */
 export interface Model {
   readonly info: ModelInfo;
   readonly tokenizer: Tokenizer;
@@ -189,6 +189,7 @@ export interface ModelInfo {
   context: number;
   device: "gpu" | "cpu";
   deviceName: string;
+  /** Of the weights and the KV cache, when the last request ended. */
   memoryBytes: number;
   /** Sentences to show the user, such as that the model runs without WebGPU. */
   notices: string[];

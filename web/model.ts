@@ -15,7 +15,9 @@ export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
       remote.call<Result>(name, [input], options);
 
   return remote.behind<Jird.Model>({
-    info: remote.info,
+    get info() {
+      return remote.info;
+    },
     tokenizer: {
       encode: method("tokenizer.encode"),
       decode: method("tokenizer.decode"),

@@ -9,11 +9,14 @@ export interface Request {
   options: object;
 }
 
-/** Any number of events answer a request, and then one result or error. An event may be for a listener. */
+/**
+ * Any number of events answer a request, and then one result or error. An event may be for a listener.
+ * `info` is the target's, as it is by then.
+ */
 export type Answer =
   | { id: number; event: unknown; listener?: string }
-  | { id: number; result: unknown }
-  | { id: number; error: { name: string; message: string } };
+  | { id: number; result: unknown; info: unknown }
+  | { id: number; error: { name: string; message: string }; info: unknown };
 
 /** JSON, and the attachments that it points to. */
 export interface Parcel {

@@ -16,6 +16,7 @@ from jird.loader import estimate, load
 from jird.loading.cached import cached_models, delete_cached
 from jird.model import Model
 from jird.results import (
+    ArgumentsDelta,
     CachedModel,
     Done,
     Estimate,
@@ -52,6 +53,7 @@ else:
 
 
 __all__ = [
+    "ArgumentsDelta",
     "Audio",
     "CachedModel",
     "CheckpointError",

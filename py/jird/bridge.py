@@ -50,6 +50,8 @@ class Bridge:
     async def _answer(self, request: dict[str, Any], attachments: Sequence[Any]) -> None:
         def post(**message: object) -> None:
             attached: list[object] = []
+            if "event" not in message:  # a request may change it, as it does the memory that a model holds
+                message["info"] = getattr(self._objects.get(request.get("target", 0)), "info", None)
             self._send(json.dumps(self._pack({"id": request["id"], **message}, attached)), attached)
 
         try:

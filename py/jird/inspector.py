@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jird.errors import ContextError, RequestError
-from jird.generation.logprobs import log_softmax, top_k
-from jird.graph import Array, Attention, Cursor, Slot, Tensor, in_order
-from jird.models import LanguageModel
-from jird.runtime.causal import CausalRunner, StepGraph
+from jird.graph import Array, Attention, Cache, Cursor, Slot, Tensor, in_order
+from jird.graph.sampling import log_softmax, top_k
+from jird.runtime.causal import StepGraph
+from jird.runtime.decoder import Decoder
+from jird.runtime.kv_cache import SequenceState
+from jird.runtime.lora import Lora, adapt
 from jird.runtime.prompt import Prompt
 from jird.text import Tokenizer
 from jird.text.tokenizer.tokenizer import token_bytes
@@ -60,9 +62,9 @@ class _Probes(NamedTuple):
 
 
 class Inspector:
-    def __init__(self, decoder: CausalRunner, tokenizer: Tokenizer) -> None:
+    def __init__(self, decoder: Decoder, tokenizer: Tokenizer) -> None:
         self.decoder, self.tokenizer = decoder, tokenizer
-        self._probes: dict[tuple[LanguageModel, int], _Probes] = {}
+        self._probes: dict[tuple[Lora | None, int], _Probes] = {}
 
     async def inspect(self, prompt: Prompt, top: int, start: int) -> Inspection:
         ids, context = list(prompt.ids), self.decoder.step.context
@@ -97,8 +99,9 @@ class Inspector:
     def probes(self) -> _Probes:
         """The graphs that keep inner values. An adapter changes the network, and a new device the chunk."""
         decoder = self.decoder
-        key = network, chunk = decoder.network, min(CHUNK, decoder.chunks[-1])
+        key = lora, chunk = decoder.lora, min(CHUNK, decoder.chunks[-1])
         if key not in self._probes:
+            network = adapt(decoder.network, lora)
             self._probes.clear()  # or each adapter that was ever attached would stay in memory
             states = list(network.hidden_states(ids := decoder.ids(chunk), decoder.step))
             layer, attention = -1, {}
@@ -112,7 +115,7 @@ class Inspector:
         return self._probes[key]
 
     async def _run(self, prompt: Prompt, start: int) -> tuple[Array, list[Array | None]]:
-        decoder, tokens, (body, layers, nodes, _) = self.decoder, prompt.tokens(), self.probes()
+        decoder, tokens, (body, layers, nodes, _) = self.decoder, prompt.ids, self.probes()
         rows, chunk = len(tokens) - start, body.ids.width
         heads = sum(node.heads for node in nodes.values())
         if (nbytes := 4 * rows * (len(layers) * body.output.width + heads * len(tokens))) > MAX_BYTES:
@@ -123,23 +126,22 @@ class Inspector:
         states = np.empty((len(layers), rows, body.output.width), np.float32)
         attention = {layer: np.zeros((node.heads, rows, len(tokens)), "f4") for layer, node in nodes.items()}
 
-        cached = decoder.sequence.rewind(tokens[: start + 1])
-        decoder.sequence.set_positions(prompt)
-        for first in range(cached, start, chunk):
-            await decoder.forward(body, tokens[first : min(first + chunk, start)])
-            await self._read(body.output, 1)
-        for first in range(start, len(tokens), chunk):
-            end = min(first + chunk, len(tokens))
-            part, count = slice(first - start, end - start), end - first
-            await decoder.forward(body, tokens[first:end])
-            states[:, part] = await together(*(self._read(x, count) for x in layers))
-            # A window's keys are read after each step, as the next one overwrites some.
-            queries = await together(*(self._read(node.q, count) for node in nodes.values()))
-            keys = await together(*(self._read(node.k.home or node.k, end) for node in nodes.values()))
-            await decoder.backend.check()
-            for (layer, node), q, k in zip(nodes.items(), queries, keys, strict=True):
-                reach, probabilities = node.probabilities(q, k, first, end)
-                attention[layer][:, part, reach] = probabilities.reshape(node.heads, count, -1)
+        async with decoder.sequence(prompt, reused=start) as sequence:
+            while sequence.length < start:
+                await decoder.forward(body, sequence, min(chunk, start - sequence.length), prompt)
+                await self._read(body.output, 1)
+            for first in range(start, len(tokens), chunk):
+                end = min(first + chunk, len(tokens))
+                part, count = slice(first - start, end - start), end - first
+                await decoder.forward(body, sequence, count, prompt)
+                states[:, part] = await together(*(self._read(x, count) for x in layers))
+                # A window's keys are read after each step, as the next one overwrites some.
+                queries = await together(*(self._read(node.q, count) for node in nodes.values()))
+                keys = await together(*(self._keys(node, sequence) for node in nodes.values()))
+                await decoder.backend.check()
+                for (layer, node), q, k in zip(nodes.items(), queries, keys, strict=True):
+                    reach, probabilities = node.probabilities(q, k, first, end)
+                    attention[layer][:, part, reach] = probabilities.reshape(node.heads, count, -1)
         return states, [attention.get(layer) for layer in range(len(layers) - 1)]
 
     async def _predict(self, states: Array, top: int, following: Sequence[int] = ()) -> list[Prediction]:
@@ -147,6 +149,7 @@ class Inspector:
         chunk = head.ids.shape[1]
         predictions: list[Prediction] = []
         assert head.ids.cursor
+        decoder.upload(decoder.lora)
         for first in range(0, len(states), chunk):
             rows = states[first : first + chunk]
             await decoder.run(head.outputs, {head.ids: rows, head.ids.cursor: np.array([0, len(rows)])})
@@ -167,6 +170,11 @@ class Inspector:
         _, most, width = tensor.shape
         values = await self.decoder.wait(self.decoder.backend.read(tensor, 0, min(rows, most) * width))
         return values.reshape(-1, width)
+
+    async def _keys(self, node: Attention, sequence: SequenceState) -> Array:
+        cache = node.k.home
+        assert isinstance(cache, Cache)
+        return await self.decoder.wait(self.decoder.cache.read(cache, sequence))
 
     def _texts(self, ids: list[int]) -> list[str]:
         return [data.decode(errors="backslashreplace") for data in token_bytes(self.tokenizer, ids)]

@@ -23,7 +23,9 @@ from jird.model import Model
 from jird.models import ModelSpec, find_spec, unknown_settings
 from jird.results import Estimate, ModelInfo, Progress, Report, unreported
 from jird.runtime.backends import closed_on_failure, open_backend, require_gpu
+from jird.runtime.decoder import Decoder
 from jird.runtime.device import calibrate
+from jird.runtime.lora import Lora
 from jird.runtime.runner import ModelRunner
 from jird.runtime.shaders import cached_shaders
 from jird.text.processor import TextProcessor
@@ -74,7 +76,8 @@ async def load(
             image_processor = await _image_processor(spec, plan, options, on_gpu)
             codec_plan = await _plan_codec(spec, plan, codec, token, options, on_gpu, refresh)
 
-            runner = await _load(adapters.applied(plan), backend, report)
+            lora = adapters.lora(plan.sizing.network, adapters.active)
+            runner = await _load(plan, backend, report, lora)
             if codec_plan:
                 runner.codec = await _load_on_own_device(codec_plan, device, report)
 
@@ -84,7 +87,7 @@ async def load(
         context=plan.sizing.step.context,
         device=backend.device,
         device_name=backend.device_name,
-        memory_bytes=sum(each.sizing.nbytes for each in (plan, codec_plan) if each),
+        memory_bytes=sum(each.sizing.fixed for each in (plan, codec_plan) if each),
         notices=tuple(_notices(spec, plan, defaults, backend, device)),
         vision=image_processor is not None,
         task=spec.task,
@@ -192,9 +195,11 @@ async def _image_processor(
 # Allocate, upload and compile: for the model, its codec and its vision encoder, and after a lost device.
 
 
-async def _load(plan: LoadPlan[Runner], backend: Backend, report: Report) -> Runner:
+async def _load(plan: LoadPlan[Runner], backend: Backend, report: Report, lora: Lora | None = None) -> Runner:
     # The layout is that of the checkpoint's own network, so it suits every adapter too.
     runner, layout = plan.runner(), Layout.of(plan.sizing.outputs)
+    if isinstance(runner, Decoder):
+        runner.lora = lora
 
     async def load_onto(backend: Backend, report: Report) -> None:
         runner.allocate(backend)

@@ -39,7 +39,7 @@ _TASKS: dict[Task, tuple[str, str]] = {
 
 
 class Model:
-    """A model from `jird.load`. Requests run one at a time, and cancelling a request's task aborts it."""
+    """A model from `jird.load`. Overlapping replies decode together. Cancelling a request aborts it."""
 
     def __init__(
         self,
@@ -54,7 +54,12 @@ class Model:
         self._runner, self._text_processor, self._image_processor = runner, text_processor, image_processor
         self._defaults, self._adapters, self._reread_text_files = defaults, adapters, reread_text_files
         self.tokenizer = text_processor.tokenizer
-        self.info = info
+        self._info = info  # with the memory that does not change
+
+    @property
+    def info(self) -> ModelInfo:
+        held = self._runner.held_bytes() + (self._image_processor.held_bytes if self._image_processor else 0)
+        return replace(self._info, memory_bytes=0 if self._runner.closed else self._info.memory_bytes + held)
 
     async def chat(self, messages: Messages, **options: Unpack[Options]) -> Reply:
         """The assistant's next turn."""
@@ -167,7 +172,8 @@ class Model:
 
     @property
     def _generator(self) -> TextGenerator:
-        return TextGenerator(self._decoder, self._text_processor, self._image_processor, self._defaults)
+        processors, adapters = (self._text_processor, self._image_processor), self._adapters
+        return TextGenerator(self._decoder, *processors, self._defaults, adapters, adapters.active)
 
     @cached_property
     def _inspector(self) -> Inspector:
@@ -177,14 +183,14 @@ class Model:
 
     async def _find_template(self) -> None:
         """A chat is about to fail for want of a template, whose file may have been missing only once."""
-        wanted = self.info.task == "generate" and not self._text_processor.template
+        wanted = self._info.task == "generate" and not self._text_processor.template
         if wanted and self._reread_text_files and (found := await self._reread_text_files()):
             if self._text_processor.template:  # another chat found it meanwhile, and may be using it
                 return
             self._text_processor.close()
             self._text_processor, defaults = found
             self.tokenizer = self._text_processor.tokenizer
-            self._defaults, self.info = defaults.options, replace(self.info, **defaults.info)
+            self._defaults, self._info = defaults.options, replace(self._info, **defaults.info)
 
     async def _events_without_template(
         self, messages: Messages, options: Options
@@ -201,7 +207,7 @@ class Model:
         return await embedder.embed(self._text_processor, texts, prompt_name, prompt, dimensions)
 
     def _runner_for(self, task: Task) -> Any:
-        if self.info.task != task:
+        if self._info.task != task:
             action, remedy = _TASKS[task]
             raise RequestError(f"This {self.info.family} model cannot {action}. Load {remedy} for that.")
         return self._runner

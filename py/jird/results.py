@@ -12,9 +12,9 @@ FinishReason = Literal["stop", "length", "tool_calls", "repetition"]
 
 @dataclass(frozen=True)
 class Progress:
-    """`loaded` and `total` are bytes while the phase is "weights", and 0 otherwise."""
+    """`loaded` and `total` are bytes in the phase "weights", tokens in "prefill", and 0 otherwise."""
 
-    phase: Literal["data", "files", "weights", "compile"]  # only training reads data
+    phase: Literal["data", "files", "weights", "compile", "prefill"]  # only training reads data
     loaded: int = 0
     total: int = 0
     stalled: Literal["retry", "rate_limit"] | None = None  # why the download is not advancing
@@ -53,7 +53,7 @@ class ModelInfo:
     context: int
     device: Literal["gpu", "cpu"]
     device_name: str
-    memory_bytes: int  # of the weights and the KV cache
+    memory_bytes: int  # of the weights and the KV cache, as they are now
     notices: tuple[str, ...]  # what a user should know about how the model was loaded
     vision: bool = False  # whether messages may hold images
     task: Task = "generate"
@@ -70,7 +70,7 @@ class Estimate:
     dtype: str
     context: int
     download_bytes: int  # of the weights that are still to fetch
-    memory_bytes: int  # of the weights and the KV cache
+    memory_bytes: int  # of the weights, and of a KV cache for the given context or else 4,096 tokens
     task: Task = "generate"
 
 
@@ -127,6 +127,8 @@ class Reply:
     parsed: Any = None  # the value of a finished reply to `schema` or `json`
     logprobs: tuple[Logprob, ...] = ()  # for each of `token_ids`, if they were asked for
     others: tuple["Reply", ...] = ()  # the rest of the `n` replies
+    adapter: str | None = None  # the name of the one that wrote it
+    notices: tuple[str, ...] = ()  # what a user should know about how it ended
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,15 @@ class ToolCallDelta:
 
 
 @dataclass(frozen=True)
+class ArgumentsDelta:
+    id: str  # of the call
+    name: str
+    text: str  # the next piece of its arguments' JSON
+    token_count: int
+    type: Literal["arguments"] = field(default="arguments", init=False)
+
+
+@dataclass(frozen=True)
 class LogprobDelta:
     logprob: Logprob
     token_count: int
@@ -163,4 +174,4 @@ class Done:
     type: Literal["done"] = field(default="done", init=False)
 
 
-Event = TextDelta | ThinkingDelta | ToolCallDelta | LogprobDelta | Done
+Event = TextDelta | ThinkingDelta | ArgumentsDelta | ToolCallDelta | LogprobDelta | Done

@@ -130,6 +130,8 @@ def test_a_chat_matches_transformers(run, tiny):
         "parsed": None,
         "logprobs": [],
         "others": [],
+        "adapter": None,
+        "notices": [],
     }
     assert usage.keys() == {
         "promptTokens",

@@ -7,7 +7,6 @@ import pytest
 from jird import UnsupportedError
 from jird.compiler import Layout, Scratch, Shard, Tuning, lower
 from jird.layers import Step
-from jird.layers.step import SNAPSHOTS
 from jird.models import find_family, unknown_settings
 from jird.runtime.decoder import Decoder
 from jird.weights import DTYPES, Config, TensorInfo, Weights
@@ -79,8 +78,8 @@ def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
     }
     assert len(kernels) <= 31, "layers of one shape share their kernels"
 
-    snapshots = SNAPSHOTS * sum(state.nbytes for state in decoder.step.states.values())
-    total = snapshots + sum(memory.nbytes for memory in set().union(*memories))
+    pooled = sum(each.nbytes for each in {*decoder.step.caches.values(), *decoder.step.states.values()})
+    total = sum(memory.nbytes for memory in set().union(*memories)) - pooled + decoder.step.nbytes(4096)
     print(f"{name} at {dtype}: {total / 1e6:,.0f} MB on the GPU, {len(programs[0])} dispatches a token")
     if (name, dtype) == ("Qwen--Qwen3.5-0.8B", "q4"):
         assert total <= 760e6

@@ -10,9 +10,19 @@ import pytest
 
 from jird import graph as g
 from jird.compiler import NumPyBackend, kernel
-from kernel_cases import CASES, FORMATS, SAMPLE, Bench, check, kernels, self_attention, sources, tunings
-
-MATMULS = [name for name in CASES if re.fullmatch(r"(.*linear-.*-(75|150)|gated_mlp-70.*)", name)]
+from kernel_cases import (
+    CASES,
+    FORMATS,
+    MATMULS,
+    SAMPLE,
+    Bench,
+    check,
+    fast_tunings,
+    kernels,
+    self_attention,
+    sources,
+    tunings,
+)
 
 
 def mostly_full(names, quick):
@@ -61,6 +71,12 @@ async def test_a_layer_of_random_shape(gpu, seed, monkeypatch):
 @pytest.mark.parametrize("name", mostly_full(MATMULS, ["linear-q4-75", "gated_mlp-70-37"]))
 async def test_the_small_tile(gpu, name):
     assert "matmul" in await check(name, gpu, tunings(gpu.adapter)["small tile"])
+
+
+@pytest.mark.parametrize("name", mostly_full(MATMULS, ["gated_mlp-70-37", "linear_out_of_range-100000.0"]))
+@pytest.mark.parametrize("index", [0, pytest.param(1, marks=pytest.mark.full)])
+async def test_the_f16_tiles(best_gpu, name, index):
+    assert "matmul" in await check(name, best_gpu, fast_tunings(best_gpu.adapter)[index])
 
 
 @pytest.mark.parametrize("position", [0, 63, 64, 127, 128, 191, 192, 500])

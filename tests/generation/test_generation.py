@@ -59,13 +59,11 @@ async def test_chat_events_and_stream_agree(model, greedy):
 async def test_a_follow_up_prefills_only_what_is_new(model, greedy, monkeypatch):
     first = await model.chat(HELLO, max_tokens=1)
     fed, feed = [], model._decoder.forward
-    monkeypatch.setattr(
-        model._decoder, "forward", lambda graph, tokens: fed.extend(tokens) or feed(graph, tokens)
-    )
+    monkeypatch.setattr(model._decoder, "forward", lambda *given: fed.append(given[2]) or feed(*given))
     turns = [*HELLO, {"role": "assistant", "content": "Hi"}, {"role": "user", "content": "More"}]
     second = await model.chat(turns, max_tokens=9)
     assert second.usage.cached_tokens == first.usage.prompt_tokens
-    assert len(fed) == second.usage.prompt_tokens - first.usage.prompt_tokens
+    assert sum(fed) == second.usage.prompt_tokens - first.usage.prompt_tokens
     assert second.token_ids == greedy(turns, 9)
 
     turns[0] = {"role": "user", "content": "Help"}
@@ -77,7 +75,7 @@ async def test_a_follow_up_prefills_only_what_is_new(model, greedy, monkeypatch)
 async def test_generated_tokens_are_reused_too(model):
     prompt = model.tokenizer.encode("Once")
     reply = await model.complete("Once", max_tokens=20)
-    assert model._decoder.sequence.rewind([*prompt, *reply.token_ids, 5]) == len(prompt) + 19
+    assert model._decoder.cache.match([*prompt, *reply.token_ids, 5], None)[1] == len(prompt) + 19
 
 
 async def test_a_stop_string_ends_the_text_and_never_shows(model, greedy):
@@ -138,15 +136,20 @@ async def test_the_edge_of_the_context(model):
 
 @pytest.mark.parametrize("phase", ["prefill", "first token", "decode"])
 async def test_the_request_after_an_abort_is_right(model, greedy, monkeypatch, phase):
-    """The abort comes while the request waits for the device, once its cache holds so many tokens."""
+    """The abort comes while the request waits for the device, with so many tokens queued and known."""
     messages = [{"role": "user", "content": phase[0] + "long " * 26}]
     decoder, wait = model._decoder, model._decoder.wait
-    cached = {"prefill": range(1, 150), "first token": range(150, 151), "decode": range(155, 189)}[phase]
+    queued, known = {
+        "prefill": (range(1, 150), [150]),
+        "first token": (range(150, 189), [150]),
+        "decode": (range(155, 195), range(155, 189)),
+    }[phase]
     aborted_at = []
 
     def abort_and_wait(read):
-        if not aborted_at and len(decoder.sequence.tokens) in cached:
-            aborted_at.append(len(decoder.sequence.tokens))
+        running = decoder.cache.running
+        if not aborted_at and any(each.length in queued and len(each.tokens) in known for each in running):
+            aborted_at.append(phase)
             request.cancel()
         return wait(read)
 
@@ -172,7 +175,7 @@ async def test_an_abandoned_stream_yields_and_can_be_resumed(model, greedy, monk
     assert "".join(delta.text for delta in [first, *deltas]) == whole.text
 
 
-async def test_requests_at_once_take_turns(model, greedy):
+async def test_replies_make_way_for_other_work(model, greedy):
     alone = await model.logits([3, 4, 5])
     a, logits, b = await asyncio.gather(
         model.chat(HELLO, max_tokens=30), model.logits([3, 4, 5]), model.chat(OTHER, max_tokens=30)
@@ -198,11 +201,12 @@ async def test_a_prefill_that_fails_in_part_gives_no_tokens_and_is_not_reused(ti
     decoder, failures = model._decoder, []
     feed = decoder.forward
 
-    async def drop_the_first_chunk(graph, tokens):
-        if decoder.sequence.tokens:
-            return await feed(graph, tokens)
-        failures.append(jird.DeviceError("invalid"))
-        return decoder.sequence.tokens.extend(tokens)
+    async def drop_the_first_chunk(graph, sequence, count, prompt):
+        if sequence.length:
+            await feed(graph, sequence, count, prompt)
+        else:
+            failures.append(jird.DeviceError("invalid"))
+            sequence.length = count
 
     async def check():
         if failures:

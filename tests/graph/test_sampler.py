@@ -8,8 +8,8 @@ import torch
 import transformers as hf
 
 from jird.compiler import GpuBackend, NumPyBackend
-from jird.graph import Cursor, Sample, Sampling, Slot
-from jird.graph.sampling import LogitsBias
+from jird.graph import Cursor, Sample, Sampler, Sampling, Slot
+from jird.graph.sampling import MAX_ALTERNATIVES, MAX_STEPS
 
 SETTINGS = [
     Sampling(1.0),
@@ -28,26 +28,35 @@ def backend(request, gpu):
     return GpuBackend(gpu) if request.param == "gpu" else NumPyBackend()
 
 
-async def samples(backend, logits, sampling, count, prompt=(), generated=(), bias=None, banned=None):
-    """So many tokens in a row, each from the same logits."""
-    size = len(logits)
-    x, cursor = Slot((1, 1, size), np.float32), Cursor()
-    settings, counts, next_id, sampled = (Slot((n,), np.int32) for n in (8, size, 1, count + 1))
-    logits_bias = LogitsBias.of(size)
-    sample = Sample(x, settings, counts, cursor, next_id, sampled, logits_bias)
+async def results(backend, logits, samplings, count, prompt=(), generated=(), bias=None, banned=None):
+    """So many steps for each row of logits, as [plane, row, step, 2]."""
+    batch, size = logits.shape
+    x, cursor, sampler = Slot((batch, 1, size), np.float32), Cursor(batch), Sampler.of(batch, size)
+    sample = Sample(x, cursor, next_ids := Slot((batch, 1), np.int32), sampler)
     run = await backend.compile([sample])
     backend.write(x, logits)
-    backend.write(settings, sampling.pack())
-    backend.write(counts, Sample.count(size, prompt, generated))
-    backend.write(cursor, np.array([0, 1]))
+    backend.write(sampler.settings, np.stack([each.pack() for each in samplings]))
+    backend.write(sampler.counts, Sampler.token_counts(size, prompt, generated))
+    backend.write(cursor, np.array([[0, 1]] * batch))
     if bias is not None:
-        backend.write(logits_bias.bias, bias)
-        backend.write(logits_bias.banned, LogitsBias.pack(banned))
-    await run(count)
-    tokens = (await backend.read(sample, 1, count)).tolist()
-    assert (await backend.read(cursor, 0, 2)).tolist() == [count, 1]
-    assert (await backend.read(next_id, 0, 1)).tolist() == tokens[-1:]
-    return tokens
+        backend.write(sampler.bias, bias)
+        backend.write(sampler.banned, sampler.pack_banned(~banned))
+    reads = []
+    for first in range(1, count + 1, MAX_STEPS):
+        positions = np.arange(first, min(first + MAX_STEPS, count + 1))
+        await run(len(positions))
+        planes = await backend.read(sample, 0, int(np.prod(sample.shape)))
+        reads.append(planes.reshape(sample.shape)[:, :, positions % MAX_STEPS])
+    planes = np.concatenate(reads, axis=2)
+    assert (planes[0, :, :, 0] == np.arange(1, count + 1)).all()
+    assert (await backend.read(cursor, 0, 2 * batch)).tolist() == [count, 1] * batch
+    assert (await backend.read(next_ids, 0, batch)).tolist() == planes[0, :, -1, 1].tolist()
+    return planes
+
+
+async def samples(backend, logits, sampling, count, *history, **changes):
+    """So many tokens in a row, each from the same logits."""
+    return (await results(backend, logits[None], [sampling], count, *history, **changes))[0, 0, :, 1].tolist()
 
 
 def random_logits(size, seed=0):
@@ -143,3 +152,24 @@ async def test_a_broken_logit_gives_no_token(backend, broken):
     logits[321] = broken
     for sampling in SETTINGS[1], Sampling():
         assert await samples(backend, logits, sampling, 1) == [Sample.FAILED]
+
+
+async def test_each_sequence_of_a_batch_samples_as_it_would_alone(backend):
+    logits = np.stack([random_logits(1001, seed) for seed in range(len(SETTINGS))])
+    samplings = [replace(each, seed=seed, frequency_penalty=0.5) for seed, each in enumerate(SETTINGS)]
+    together = (await results(backend, logits, samplings, 11))[0, :, :, 1].tolist()
+    alone = [await samples(NumPyBackend(), *pair, 11) for pair in zip(logits, samplings, strict=True)]
+    assert together == alone
+
+
+@pytest.mark.parametrize(("size", "alternatives"), [(1001, 0), (20_011, 5), (333, MAX_ALTERNATIVES)])
+async def test_log_probabilities_are_those_of_the_raw_logits(backend, size, alternatives):
+    logits = np.stack([random_logits(size), random_logits(size, 1) * 9 + 300])
+    sampling = Sampling(2.0, top_k=7, repetition_penalty=1.5, alternatives=alternatives)
+    planes = await results(backend, logits, [sampling] * 2, 3)
+    tokens, bits = planes[1 : 2 + alternatives].transpose(3, 1, 2, 0)
+    want = torch.tensor(logits).log_softmax(-1)
+    assert (tokens[..., 0] == planes[0, :, :, 1]).all()
+    assert (tokens[..., 1:] == want.topk(alternatives).indices.numpy()[:, None]).all()
+    want = np.take_along_axis(want.numpy()[:, None], tokens, axis=-1)
+    np.testing.assert_allclose(np.ascontiguousarray(bits).view(np.float32), want, atol=5e-5)

@@ -208,10 +208,10 @@ async def test_without_webgpu(tiny, monkeypatch):
 
 
 async def test_dtype_and_context_follow_the_memory(tiny, monkeypatch):
-    roomy = (await jird.load(tiny[0])).info
+    roomy = await jird.estimate(tiny[0])
     assert (roomy.dtype, roomy.context) == ("q8", 1024)
     monkeypatch.setattr(host, "memory_budget", lambda on_gpu: roomy.memory_bytes - 1)
-    tight = (await jird.load(tiny[0])).info
+    tight = await jird.estimate(tiny[0])
     assert (tight.dtype, tight.context) == ("q4", 1024)
     monkeypatch.setattr(host, "memory_budget", lambda on_gpu: tight.memory_bytes - 100 * 2 * 2 * 24 * 2)
     assert (await jird.load(tiny[0])).info.context == 1024 - 100

@@ -1,7 +1,6 @@
 """Sizes are known before the weights are fetched, and a refusal says what would fit."""
 
 import asyncio
-import re
 
 import pytest
 
@@ -27,31 +26,27 @@ def test_an_estimate_is_what_a_load_then_does(server, options):
     expected = estimate(server.url, **options)
     assert server.weights_asked() == []
     model = asyncio.run(jird.load(server.url, **options))
-    model.close()
     fetched = sum(stop - start for start, stop in server.weights_asked())
+    assert model.info.memory_bytes <= expected.memory_bytes
+    asyncio.run(model.complete("a" * (model.info.context - 1)))  # which fills the KV cache
     assert expected == jird.Estimate(model.info.dtype, model.info.context, fetched, model.info.memory_bytes)
+    model.close()
+    assert model.info.memory_bytes == 0
 
 
-@pytest.mark.parametrize(
-    ("spare", "fitting", "advice"),
-    [
-        (0, {"dtype": "q8", "context": 1024}, 'dtype="q8".'),
-        (0, {"dtype": "q4", "context": 1024}, 'dtype="q4".'),
-        (5, {"dtype": "q4", "context": 512}, 'dtype="q4" and context=512.'),
-    ],
-)
-def test_a_refusal_names_what_fits(server, room, spare, fitting, advice):
-    limit = estimate(server.url, **fitting).memory_bytes + spare
+@pytest.mark.parametrize("dtype", ["q8", "q4"])
+def test_a_refusal_names_what_fits(server, room, dtype):
+    limit = estimate(server.url, dtype=dtype, context=512).memory_bytes
     room(limit, limit)
-    with pytest.raises(jird.DeviceError, match=f"needs .* MB at f32 .*It fits with {re.escape(advice)}"):
+    with pytest.raises(jird.DeviceError, match=f'needs .* MB at f32, .*It fits with dtype="{dtype}"'):
         asyncio.run(jird.load(server.url, dtype="f32", context=1024))
     assert server.weights_asked() == []
-    assert estimate(server.url, **fitting).memory_bytes <= limit
+    assert estimate(server.url, dtype=dtype, context=1024).memory_bytes <= limit
 
 
 def test_a_refusal_suggests_no_model_that_would_not_fit(smollm2, room):
     room(10**7, 10**7)
-    with pytest.raises(jird.DeviceError, match=r"at q4 .*Choose a smaller model\.$"):
+    with pytest.raises(jird.DeviceError, match=r"at q4, .*Choose a smaller model\.$"):
         estimate(smollm2)
 
 

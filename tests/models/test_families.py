@@ -153,12 +153,14 @@ async def test_f16(saved, gpu_kernels):
 @pytest.mark.slow
 async def test_quantised_models_are_their_dequantised_weights(tmp_path, dtype, monkeypatch):
     """transformers gets the values that the GPU holds, so only the f16 cache is left to differ."""
-    monkeypatch.setattr(Tuning, "of", lambda adapter: Tuning(binding_bytes=8000))
+    monkeypatch.setattr(Tuning, "of", lambda adapter: Tuning(binding_bytes=13_600))  # 141 keys
     reference = save_tiny(tmp_path, "qwen3", tie_word_embeddings=True)
     original = logits_of(reference)
     model = await jird.load(tmp_path, dtype=dtype)
     backend, parameters = model._decoder.backend, reference.state_dict()
-    for shard in (m for m in backend.linker.buffers if isinstance(m, Shard) and not m.fused.is_vector):
+    shards = [each for each in backend.linker.buffers if isinstance(each, Shard) and not each.fused.is_vector]
+    assert any(shard.first for shard in shards)
+    for shard in shards:
         words = await backend.gpu.read(backend.linker.buffer(shard), 0, shard.nbytes, np.uint32)
         values = shard.fused.format.unpack(words.reshape(shard.rows, -1), shard.fused.width)
         for weight, places in shard.fused.places():
@@ -189,7 +191,7 @@ async def test_a_config_in_the_layout_of_transformers_4(tmp_path):
 async def test_longrope_takes_its_factors_from_the_context(tmp_path, device):
     settings = {"rope_parameters": LONGROPE, "original_max_position_embeddings": 100}
     reference = save_tiny(tmp_path, "phi3", tie_word_embeddings=True, **settings)
-    for context, ids in (100, IDS[:100]), (101, IDS[:101]), (None, IDS):
+    for context, ids in (100, IDS[:100]), (101, IDS[:101]), (len(IDS), IDS), (None, IDS[:100]):
         with closing(await jird.load(tmp_path, "f32", context, device)) as model:
             assert model.info.notices == ()
             assert error(await model.logits(ids), logits_of(reference, ids)) < 2e-5

@@ -1,17 +1,14 @@
 """A loaded model's GPU buffers, through aborts, failed allocations and changes of adapter."""
 
 import asyncio
-import copy
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pytest
 
 import jird
-from jird.graph import F32
+from checkpoints import save_lora
 from jird.runtime.runner import MAX_ABANDONED_READS
-from jird.weights.adapter import LoraAdapter
 from training_cases import IDS, assert_close, torch_logits
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -73,22 +70,7 @@ def fail_next_allocation(gpu, monkeypatch):
 
 @pytest.fixture(scope="module")
 def lora(tiny, tmp_path_factory):
-    """An adapter of every projection: (its folder, its bytes on a device, the merged reference)."""
-    folder, merged = tmp_path_factory.mktemp("lora"), copy.deepcopy(tiny[1])
-    random, factors = np.random.default_rng(0), {}
-    for name, module in merged.named_modules():
-        if name.endswith("_proj"):
-            a, b = (
-                random.normal(0, 0.1, shape).astype(np.float32)
-                for shape in ((4, module.in_features), (module.out_features, 4))
-            )
-            factors[name] = a, b
-            module.weight.detach().numpy()[:] += 2 * b @ a
-    adapter = LoraAdapter(factors, rank=4, alpha=8)
-    for name, data in adapter.files().items():
-        (folder / name).write_bytes(data)
-    nbytes = sum(4 * len(each) * F32.row_words(each.shape[1]) for each in adapter.arrays.values())
-    return folder, nbytes, merged
+    return save_lora(tmp_path_factory.mktemp("lora"), tiny[1])
 
 
 async def test_a_program_whose_allocation_failed_is_not_cached(model, tiny, traffic, monkeypatch):
@@ -105,6 +87,7 @@ async def test_a_program_whose_allocation_failed_is_not_cached(model, tiny, traf
 async def test_aborts_that_outpace_the_device_make_and_drop_no_buffers(model, traffic, monkeypatch):
     """Each abort leaves reads in flight, and each of those holds a read-back buffer until it ends."""
     gpu, wanted = model._decoder.backend.gpu, await model.chat(HELLO, max_tokens=8)
+    await model._decoder.cache.limit(model._decoder.cache.nbytes)  # or it would grow, to keep these prompts
     copy_and_map, reading = gpu._copy_and_map, asyncio.Event()
 
     def slow_read(*arguments):  # Firefox answers this slowly

@@ -12,6 +12,7 @@ from jird import host
 from jird.compiler import GpuBackend, Tuning, autotune, measure, selftest
 from jird.compiler.linker import Linker
 from jird.compiler.synthetic import Synthetic
+from jird.compiler.tuning import SubgroupTile
 from jird.host.native.gpu import NativeGpu
 from jird.runtime import device
 from jird.weights.gguf.blocks import QUANTISED
@@ -32,7 +33,7 @@ def hardware(monkeypatch):
     async def cache_put(name, data):
         entries[name] = data
 
-    async def tune(gpu, tuning, quiet):
+    async def tune(gpu, tuning, fast, quiet):
         return replace(tuning, unorm=False)
 
     monkeypatch.setattr(host, "open_gpu", open_as_hardware)
@@ -267,6 +268,26 @@ async def test_cancelled_reads_make_no_more_buffers(monkeypatch):
     assert len(made) <= 3
 
 
+async def test_a_fast_tile_that_fails_is_dropped_and_the_rest_of_the_tuning_is_kept(hardware, monkeypatch):
+    tile = SubgroupTile(host.MatrixUnit(True, 16, 16, 16, 32), 64, 64, 32, 2, 2)
+
+    async def tune(gpu, tuning, fast, quiet):
+        return replace(tuning, unorm=False, fast_matmul=tile, fast_sparse_matmul=autotune.HALF_TILES[0])
+
+    async def fault(gpu, tuning, trials):
+        return "wrong" if broken and tuning.fast_matmul else None
+
+    monkeypatch.setattr(autotune, "tune", tune)
+    monkeypatch.setattr(selftest, "fault", fault)
+    for broken in False, True:
+        hardware.clear()
+        device._known.clear()
+        tuning = await calibrated()
+        assert (tuning.fast_matmul, tuning.unorm) == (None if broken else tile, False)
+        device._known.clear()
+        assert repr(await calibrated()) == repr(tuning)  # as it was stored
+
+
 def test_the_tuner_has_a_tile_under_16_kib():
     assert min(tile.workgroup_bytes for tile in autotune.TILES) == 8 << 10
 
@@ -275,7 +296,7 @@ def test_the_tuner_has_a_tile_under_16_kib():
 async def test_tuning_measures_the_device(best_gpu):
     usual = Tuning.of(replace(best_gpu.adapter, software=False))
     before = best_gpu.allocated
-    tuned = await autotune.tune(best_gpu, usual)
+    tuned = await autotune.tune(best_gpu, usual, autotune.fast_tiles(best_gpu.adapter))
     assert tuned.dispatch_flops != usual.dispatch_flops
     assert best_gpu.allocated - before < 1000
     assert await selftest.fault(best_gpu, tuned, selftest.trials([])) is None

@@ -87,7 +87,7 @@ async def test_beams_leave_the_next_turn_its_snapshot(pair):
 
 async def test_steps_past_a_stop_leave_no_trace(pair):
     decoder, ids = pair.model._decoder, pair.model.tokenizer.encode(LONG)
-    decoder.rate = 1000  # so that it runs far ahead
+    decoder.pace.rate = 1000  # so that it runs far ahead
     steps = decoder.decode(ids, [], 99, jird.graph.Sampling())
     generated = [*await anext(steps), *await anext(steps)]
     await steps.aclose()
@@ -102,7 +102,7 @@ async def test_a_reply_that_ran_to_its_end_is_not_prefilled_again(pair):
     generated = [
         t async for some in pair.model._decoder.decode(ids, [], 20, jird.graph.Sampling()) for t in some
     ]
-    assert pair.model._decoder.sequence.rewind([*ids, *generated, 5]) == len(ids) + 19
+    assert pair.model._decoder.cache.match([*ids, *generated, 5], None)[1] == len(ids) + 19
 
 
 async def test_any_order_of_aborts_edits_and_other_requests(pair):

@@ -17,7 +17,7 @@ import jird
 from jird import host, loader
 from jird.compiler import NumPyBackend
 from jird.graph import Sampling
-from jird.runtime import decoder
+from jird.runtime import scheduler
 from speech_files import tiny_kani
 
 FULL = pytest.mark.full
@@ -116,7 +116,7 @@ async def test_speech_survives_the_loss_of_both_devices(expected, greedy, monkey
         raise jird.DeviceError("The GPU was lost.")
 
     # By this clock it makes a token a second, so it has not yet queued the whole sentence at the loss.
-    monkeypatch.setattr(decoder, "perf_counter", count().__next__)
+    monkeypatch.setattr(scheduler, "perf_counter", count().__next__)
     with closing(await load(context=200)) as model:
         monkeypatch.setattr(loader, "open_backend", lambda device: asyncio.sleep(0, NumPyBackend()))
         chunks, synthesizer = [], model._runner
@@ -159,7 +159,8 @@ async def test_the_estimate_counts_the_codec(model):
         (await jird.estimate(tiny_kani() / "kani", device="cpu", codec=tiny_kani() / codec)).memory_bytes
         for codec in ("short", "codec")
     ]
-    assert model.info.memory_bytes == sizes[0] < sizes[1]
+    cache = model._decoder.step.nbytes(model.info.context) - model._decoder.cache.nbytes  # that may yet grow
+    assert model.info.memory_bytes + cache == sizes[0] < sizes[1]
 
 
 async def test_the_codec_must_fit_beside_the_model(model, monkeypatch):

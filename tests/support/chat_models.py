@@ -1,11 +1,13 @@
 """Tiny random models that have the markers of a real family, and a template that shows its calls."""
 
+import asyncio
 import json
 import shutil
 
 from transformers import AutoTokenizer
 
 from checkpoints import save_tiny
+from jird.runtime.batch import Sampled
 
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call_start|>", "<|tool_call_end|>"]
 GEMMA = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_response>"]
@@ -29,7 +31,7 @@ def save_chat_model(folder, family="llama", template=TEMPLATE, **settings):
 
 
 def save_endless(scripted, folder):
-    """The scripted model, with a reply that never ends. Other requests get a turn when its context slides."""
+    """The scripted model, with a reply that never ends."""
     shutil.copytree(scripted, folder)
     config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": 32}
     (folder / "config.json").write_text(json.dumps(config))
@@ -38,19 +40,23 @@ def save_endless(scripted, folder):
 
 
 def script_replies(model, *texts):
-    """Makes the model's next replies these texts, four tokens at a time, until a mask takes over."""
-    waiting, decode, script = list(texts), model._decoder.decode, []
+    """Makes the model's next replies these texts, until a grammar takes over."""
+    waiting, generate, script = list(texts), model._decoder.generate, []
 
-    async def decode_script(prompt, generated, count, sampling, processor):
-        if not generated and waiting:
+    async def follow_script(decoding):
+        processor, start = decoding.processor, len(decoding.generated)
+        if not start and waiting:
             script[:] = model.tokenizer.encode(waiting.pop(0))
-        if processor.stepwise:
-            async for tokens in decode(prompt, generated, count, sampling, processor):
-                yield tokens
-        for start in range(len(generated), len(generated) + count, 4):
-            yield [*script, *[257] * 4][start : min(start + 4, len(generated) + count)]
+        if processor.matcher and processor.matcher.applies:
+            await generate(decoding)
+            return
+        for position in range(start, start + decoding.count):
+            await processor.accept(Sampled(script[position] if position < len(script) else 257))
+            await asyncio.sleep(0)
+            if processor.stopped or (processor.matcher and processor.matcher.applies):
+                break
 
-    model._decoder.decode = decode_script
+    model._decoder.generate = follow_script
 
 
 def as_openai(calls):

@@ -1,8 +1,14 @@
 """Tiny random checkpoints, written by transformers as it writes real ones."""
 
+import copy
+
+import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from jird.graph import F32
+from jird.weights.adapter import LoraAdapter
 
 TEMPLATE = (
     "{% for message in messages %}"
@@ -159,3 +165,22 @@ def save_tiny(folder, family="llama", dtype=torch.float32, shard_size="1GB", **s
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     save_tokenizer(folder)
     return loader.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def save_lora(folder, base, seed=0):
+    """An adapter of every projection. Returns its folder, its bytes on a device, and the merged model."""
+    merged, random, factors = copy.deepcopy(base), np.random.default_rng(seed), {}
+    for name, module in merged.named_modules():
+        if name.endswith("_proj"):
+            a, b = (
+                random.normal(0, 0.1, shape).astype(np.float32)
+                for shape in ((4, module.in_features), (module.out_features, 4))
+            )
+            factors[name] = a, b
+            module.weight.detach().numpy()[:] += 2 * b @ a
+    adapter = LoraAdapter(factors, rank=4, alpha=8)
+    folder.mkdir(exist_ok=True)
+    for name, data in adapter.files().items():
+        (folder / name).write_bytes(data)
+    nbytes = sum(4 * len(each) * F32.row_words(each.shape[1]) for each in adapter.arrays.values())
+    return folder, nbytes, merged

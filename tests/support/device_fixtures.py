@@ -9,7 +9,7 @@ import pytest
 from checkpoints import save_tiny
 from jird import host
 from jird.compiler import GpuBackend, NumPyBackend, Tuning
-from kernel_cases import tunings
+from kernel_cases import fast_tunings, tunings
 
 
 def pytest_pyfunc_call(pyfuncitem):
@@ -67,15 +67,18 @@ def pipelines():
 
 
 @pytest.fixture
-def open_backend(gpu, pipelines):
-    """For "numpy", or for the kernels that a "gpu" or a "software" adapter gets."""
+def open_backend(gpu, best_gpu, pipelines):
+    """For "numpy", for the kernels that a "gpu" or a "software" adapter gets, or for the "f16" tiles."""
     opened = []
 
     def open_backend(kind):
         if kind == "numpy":
             return NumPyBackend()
-        opened.append(GpuBackend(gpu, tunings(gpu.adapter)[kind]))
-        opened[-1].linker.pipelines = pipelines
+        if kind == "f16":
+            opened.append(GpuBackend(best_gpu, fast_tunings(best_gpu.adapter)[0]))
+        else:
+            opened.append(GpuBackend(gpu, tunings(gpu.adapter)[kind]))
+            opened[-1].linker.pipelines = pipelines
         return opened[-1]
 
     yield open_backend

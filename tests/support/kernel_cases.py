@@ -4,12 +4,14 @@ This file needs only NumPy and Jird, so the same cases run under pytest, in brow
 """
 
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from jird import graph as g
 from jird.compiler import GpuBackend, Layout, NumPyBackend, Tuning, lower
+from jird.compiler.autotune import fast_tiles
 from jird.compiler.synthetic import Synthetic
 from jird.compiler.tuning import Tile
 from jird.graph.packed import PackedAttention, PackedCursor
@@ -34,6 +36,13 @@ def tunings(adapter):
     }
 
 
+def fast_tunings(adapter):
+    """One for each tile that needs an optional feature of this adapter."""
+    tiles = {*fast_tiles(adapter), *fast_tiles(replace(adapter, matrix_unit=None))}
+    usual = tunings(adapter)["gpu"]
+    return [replace(usual, fast_matmul=tile, fast_sparse_matmul=tile) for tile in sorted(tiles, key=repr)]
+
+
 def lowered(outputs, tuning):
     """The dispatches of a graph, with the layout that it asks for."""
     return lower(outputs, tuning, Layout.of(outputs))
@@ -43,7 +52,8 @@ class Bench(Synthetic):
     def __init__(self, tuning, seed=0):
         super().__init__(seed)
         self.tuning = replace(tuning, unsplit=0)
-        self.tolerance = 2e-5
+        rounds = tuning.fast_matmul and tuning.fast_matmul.half
+        self.tolerance = 2 * STEP["f16"] if rounds else 2e-5  # a step in each factor
 
     def x(self, tokens, width, positions=(0, 0)):
         """Two sequences, of which the second is shorter. Its unused tokens are poison."""
@@ -88,6 +98,16 @@ async def check_all(open_gpu, variants, names=CASES):
     return len(variants) * len(names)
 
 
+async def check_fast_tiles(open_gpu):
+    """Returns the tiles that this adapter has, which have then passed."""
+    gpu = await open_gpu()
+    for tuning in (fast := fast_tunings(gpu.adapter)):
+        for name in MATMULS:
+            await check(name, gpu, tuning)
+    gpu.close()
+    return [each.fast_matmul for each in fast]
+
+
 def sources(adapter, names):
     return [kernel.source() for kernel in kernels(adapter, names)]
 
@@ -130,11 +150,33 @@ def aligned_linear(b, kind, tokens):
     return [b.linear(b.norm(b.x(tokens, kind[1])), 140, format)]
 
 
+@case(scale=[1e-7, 1e5, 1e20])
+def linear_out_of_range(b, scale):
+    """f16 holds none of the first sequence's values. The second is ordinary."""
+    x = b.x(70, 64)
+    b.slots[x][0] *= scale
+    unit = b.slot(np.repeat(np.float32([1 / scale, 1]), 70).reshape(2, 70, 1), x.cursor)
+    return [b.linear(x, 71, g.Q8) * unit]
+
+
 @case(tokens=[1, 6, 70], width=[37, 64])
 def gated_mlp(b, tokens, width):
     x = b.x(tokens, width)
     h = b.norm(x)
     return [x + b.linear(g.silu(b.linear(h, 67, g.Q4, True)) * b.linear(h, 67, g.Q4, True), width, g.Q8)]
+
+
+@case(width=[32, 352])
+def sandwich_norms(b, width):
+    """As in Gemma 4: each branch is normalised before it is added, and a gate picks its layer's columns."""
+    x = b.slot(b.normal(1, 1, width), b.cursor((0, 1)))
+    inputs = g.Permute(b.slot(b.normal(1, 1, 50), x.cursor), g.Constant(np.arange(13, 34)))
+    x = x + b.norm(b.linear(x, width))
+    gated = g.gelu_tanh(b.linear(x, 21, g.Q8)) * inputs
+    x = (x + g.RMSNorm(b.linear(gated, width), b.vector(width), 1e-2, offset=1.0)) * b.vector(1)
+    h = b.norm(x)
+    x = x + b.norm(b.linear(g.silu(b.linear(h, 290, g.Q4)) * b.linear(h, 290, g.Q4), width))
+    return [x + b.linear(x, width)]
 
 
 @case(tokens=[1, 70])
@@ -221,6 +263,16 @@ def ring_attention(b, tokens, window, readers):
     for _ in range(readers):
         q = g.Attention(b.norm(q, 8), k, v, 8, 1.0, window=window)
     return [q]
+
+
+@case(window=[0, 150])
+def large_heads(b, window):
+    """They are split in a short context too, among fewer workgroups than in a long one."""
+    b.tuning = replace(b.tuning, unsplit=192, large_heads=16)
+    x = b.x(1, 20, (170, 3))
+    q, k, v = (b.linear(x, 8 * heads) for heads in (4, 2, 2))
+    k, v = (g.CacheWrite(b.cache(b.normal(2, 300, 16), "f32"), each) for each in (k, v))
+    return [g.Attention(q, k, v, 8, 1.0, window=window)]
 
 
 @case(kind=[(24, 8, False), (10, 6, False), (12, 8, True)])
@@ -314,9 +366,24 @@ def packed_attention(b, kind):
     return [PoolRanges(PackedAttention(q, k, v, 10, 0.6, bias=bias, **options), each_token, "add")]
 
 
+@case(kind=[(1, 2, 7, 21, -5), (2, 2, 132, 12, -5), (1, 1, 8, 8, 30)])
+def chunked_delta_rule(b, kind):
+    """The last forgets all at one token, and nearly nothing at the next."""
+    key_heads, heads, key_size, value_size, spread = kind
+    qkv = b.x(53, 2 * key_heads * key_size + heads * value_size, (5, 0))
+    a, beta = (b.slot(b.normal(2, 53, heads) * scale - 2, qkv.cursor) for scale in (spread, 3))
+    log_rate, bias = b.vector(heads), b.vector(heads)
+
+    def step(state, before):
+        gate = beta + g.Columns(before, 0, heads) if before else beta
+        return g.DeltaRule(qkv, a, gate, log_rate, bias, key_size, state)
+
+    return and_state(b, step, g.DeltaRule.state_shape(heads, key_size, value_size))
+
+
 @case(width=[3, 70000])
-def copy(b, width):
-    return [g.Copy(b.slot(b.normal(1, 3, width)), b.slot(b.normal(1, 3, width)))]
+def copy_state(b, width):
+    return [g.CopyState(b.slot(b.normal(3, 2, width)), b.slot(np.int32([2, 0])))]
 
 
 def self_attention(b, tokens, positions, size, group, encoding, normed=True):
@@ -350,6 +417,42 @@ def long_decode_attention(b, splits):
     return self_attention(b, 1, (2500, 2048), 12, 2, "f32")
 
 
+def shuffled(b, tokens, width, context, positions):
+    """Sequences whose rows and state slots lie in a random order. The last place is vacant."""
+    cursor = b.paged_cursor(context, *((position, tokens) for position in positions), (0, 0))
+    values = b.normal(len(positions) + 1, tokens, width)
+    values[-1] = np.nan
+    return b.slot(values, cursor)
+
+
+@case(tokens=[1, 37], kind=[(10, "f32", 0), (128, "f16", 0), (64, "q8", 0), (12, "f32", 40)])
+def paged_attention(b, tokens, kind):
+    size, encoding, window = kind
+    b.tolerance = max(b.tolerance, 2 * STEP[encoding])
+    x, table = shuffled(b, tokens, 20, 240, (203, 0, 64)), b.rope_table(240, size)
+    q, k, v = (b.linear(x, heads * size, bias=True) for heads in (6, 2, 2))
+    q, k = (g.Rope(b.norm(t, size), table) for t in (q, k))
+    k, v = (g.CacheWrite(b.pool(b.normal(4 * 240, 2 * size), encoding), new) for new in (k, v))
+    return [g.Attention(q, k, v, size, size**-0.5, window=window)]
+
+
+@case(tokens=[1, 9, 20])
+def states_in_slots(b, tokens):
+    x = shuffled(b, tokens, 22, 40, (5, 0, 17))
+    x = g.ShortConvolution(x, b.vector(22 * 3), b.slot(b.normal(4, 2, 22)))
+    state = b.slot(b.normal(4, *g.DeltaRule.state_shape(2, 6, 5)))
+    x = g.DeltaRule(x, b.linear(x, 2) - 3, b.linear(x, 2), b.vector(2), b.vector(2), 6, state)
+    k, v = (g.CacheWrite(b.cache(b.normal(4, 25, 6), "f32"), b.linear(x, 6)) for _ in range(2))
+    return [g.Attention(b.linear(x, 12), k, v, 6, 0.4, window=5)]
+
+
+@case(format=[g.Q4, g.Q8], sequences=[1, 3, 7])
+def batched_decode(b, format, sequences):
+    x = shuffled(b, 1, 160, 9, range(sequences))
+    h = b.norm(x)
+    return [x + b.linear(g.silu(b.linear(h, 67, format)) * b.linear(h, 67, format, True), 160, format)]
+
+
 @case(tokens=[1, 37], size=[64, 128])
 def q8_attention(b, tokens, size):
     return self_attention(b, tokens, (70, 0), size, 5, "q8")
@@ -368,8 +471,13 @@ SAMPLE = [
     "prefill_attention-10-f16",
     "decode_attention-(24,7)-f16",
     "ring_attention-1-100-2",
+    "paged_attention-1-(10,f32,0)",
+    "batched_decode-q4-7",
     "layer_norm-520",
     "short_convolution-21-(7,4)",
     "delta_rule-21-(1,3,6,5)",
 ]
 assert set(SAMPLE) <= set(CASES)
+MATMULS = [
+    name for name in CASES if re.fullmatch(r".*linear-.*-(75|150)|gated_mlp-70.*|linear_out_of.*", name)
+]

@@ -66,7 +66,7 @@ async def test_accumulation_smoothing_chunks_and_recomputation(open_backend, kin
     await follows("qwen3", hparams, open_backend(kind))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, full("f16")])
 @pytest.mark.parametrize("format", [g.Q4, full(g.Q8), full(g.F16)], ids=lambda each: each.name)
 async def test_a_weight_learns_through_a_frozen_packed_base(open_backend, kind, format):
     network, model = model_pair("qwen2", format)
@@ -108,7 +108,7 @@ async def test_chosen_weights():
     assert len(trainer.state) == 3 * len(trained) + 1
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, full("f16")])
 async def test_mixed_precision_stays_close(open_backend, kind):
     """f16 has 11 bits, so it is held to 2e-2, and must differ from f32 by more than rounding."""
     _, _, metrics, _ = await follows(

@@ -30,11 +30,9 @@ GREEDY = {"max_tokens": 6, "temperature": 0}
 @pytest.fixture
 def prompts(monkeypatch):
     """The prompts that reach a decoder."""
-    seen, decode = [], Decoder.decode
+    seen, generate = [], Decoder.generate
     monkeypatch.setattr(
-        Decoder,
-        "decode",
-        lambda self, prompt, *rest, **named: seen.append(prompt) or decode(self, prompt, *rest, **named),
+        Decoder, "generate", lambda self, decoding: seen.append(decoding.prompt) or generate(self, decoding)
     )
     return seen
 
@@ -146,7 +144,7 @@ async def test_the_tower_is_fetched_for_the_first_image_and_kept(checkpoint, mon
         reports = []
         replies = await asyncio.gather(*(model.chat(ONE, on_progress=reports.append, **GREEDY) for _ in "12"))
         assert tower_asked()
-        *weights, compiling = reports
+        *weights, compiling = (each for each in reports if each.phase != "prefill")
         assert [each.loaded for each in weights].count(0) == 1 and compiling.phase == "compile"
         assert weights[-1].loaded == weights[-1].total > last - first
         again = await (await jird.load(server.url, device="cpu")).chat(ONE, **GREEDY)

@@ -80,7 +80,9 @@ export interface GenerateOptions {
   continueFinalMessage?: boolean;
   /** A special token that a message spells, such as `<|im_end|>`, stays text. Use it for untrusted text. */
   splitSpecialTokens?: boolean;
-  /** Reports the load of the vision encoder, which a model's first image starts. */
+  /** One of the model's `adapters()` for this request alone, or `""` for the bare model. */
+  adapter?: string;
+  /** Reports the prefill of a long prompt, and the load of the vision encoder for a model's first image. */
   onProgress?: (progress: Progress) => void;
   /** Aborts the request, which then rejects with the signal's reason. */
   signal?: AbortSignal;
@@ -89,6 +91,8 @@ export interface GenerateOptions {
 export interface RepetitionOptions extends GenerateOptions {
   /** End a reply that has fallen into a loop, with the finish reason `"repetition"`. */
   repetitionDetection: boolean;
+  /** Adds `arguments` events, with the JSON of each tool call as it is written. */
+  streamArguments: boolean;
 }
 
 export type SamplingSettings = Required<
@@ -119,6 +123,10 @@ export interface Reply<OtherReason = never> {
   /** For each of `tokenIds`, if they were asked for. */
   logprobs: Logprob[];
   others: Reply<OtherReason>[];
+  /** The name of the adapter that wrote it. */
+  adapter: string | null;
+  /** Sentences to show the user, such as that memory ran out. */
+  notices: string[];
 }
 
 /** By the model's own logits, before any penalty, bias, mask or temperature. */
@@ -148,8 +156,9 @@ export type ReplyEvent<Whole = Reply> =
   | { type: "thinking"; text: string; tokenCount: number }
   | { type: "done"; reply: Whole };
 
-/** The last two come only to a request with `tools` or `logprobs`. */
+/** The others come only to a request with `streamArguments`, `tools` or `logprobs`. */
 export type AnyEvent<OtherReason = never> =
   | ReplyEvent<Reply<"tool_calls" | OtherReason>>
+  | { type: "arguments"; id: string; name: string; text: string; tokenCount: number }
   | { type: "tool_call"; call: ToolCall; tokenCount: number }
   | { type: "logprob"; logprob: Logprob; tokenCount: number };

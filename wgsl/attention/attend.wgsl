@@ -36,13 +36,21 @@ fn dot_queries(key: vec4f, col4: u32) -> vec4f {
 }
 
 // Waiting for loads is most of what a tile costs, so they all start together, a tile ahead.
+// Their rows are looked up in the page table a tile before that.
+#macro look_up(declare, tile)
+    {{ declare }}key_at = key_row(batch, min({{ tile }} + thread / 4u, last));
+    #for j in range(keys_per_lane)
+    {{ declare }}value_at{{ j }} = key_row(batch, min({{ tile }} + key_lane + {{ j }}u * KEY_LANES, last));
+    #endfor
+#endmacro
 #macro fetch(declare, tile)
     #for i in range(0, vec4s, 4)
-    {{ declare }}next_key{{ i }} = keys_vec4(key_row(batch, min({{ tile }} + thread / 4u, last)), kv_head, {{ i }}u + thread % 4u);
+    {{ declare }}next_key{{ i }} = keys_vec4(key_at, kv_head, {{ i }}u + thread % 4u);
     #endfor
     #for j in range(keys_per_lane)
-    {{ declare }}next_value{{ j }} = values_vec4(key_row(batch, min({{ tile }} + key_lane + {{ j }}u * KEY_LANES, last)), kv_head, col4);
+    {{ declare }}next_value{{ j }} = values_vec4(value_at{{ j }}, kv_head, col4);
     #endfor
+{{ look_up("", tile ~ " + TILE") }}
 #endmacro
 
 @compute @workgroup_size(THREADS)
@@ -50,7 +58,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let batch = group.z;
     let position = cursor_of(batch).position;
     let keys = cached_keys(batch);
-    if group.y >= split_count(keys) { return; }
+    if group.y >= split_count(keys) || live_tokens(batch) == 0u { return; }
     let start = first_key(position) + split_start(keys, group.y);
     let end = first_key(position) + split_start(keys, group.y + 1u);
     let kv_head = group.x / PER_KV_HEAD;
@@ -59,6 +67,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let col4 = thread % VEC4S;
     let key_lane = thread / VEC4S;
     let last = max(end, 1u) - 1u;
+{{ look_up("var ", "start") }}
 {{ fetch("var ", "start") }}
 
     for (var i = thread; i < VEC4S * heads; i += THREADS) {

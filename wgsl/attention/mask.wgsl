@@ -1,4 +1,4 @@
-// Which keys a query sees, and where they are. With a window, the cache may be a ring.
+// Which keys a query sees.
 
 #if "extents" in bind
 {{ bind.extents }} extents: array<Cursor>;
@@ -33,6 +33,5 @@ fn score_bias(head: u32, position: u32, key: u32) -> f32 {
 }
 #endif
 
-fn key_row(batch: u32, key: u32) -> u32 {
-    return batch * {{ context }}u + key{{ " %% %du" % context if window }};
-}
+#set ring = window
+#include "attention/key_row.wgsl"

@@ -4,6 +4,10 @@
 #from "attention/head_ops.wgsl" import cache_write, prepare
 {{ prepare("x", size, *steps) }}
 {{ cache_write("x", "out", bindings[0].encoding) }}
+#if context
+#set ring = true
+#include "attention/key_row.wgsl"
+#endif
 
 const VEC4S = {{ (size + 3) // 4 }}u;
 
@@ -14,6 +18,5 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if head >= {{ heads }}u || id.y >= live_tokens(id.z) { return; }
     let at = id.z * TOKENS + id.y;
     let position = cursor_of(id.z).position + id.y;
-    let destination = {{ "id.z * %du + position %% %du" % (context, context) if context else "at" }};
-    cache_x(at, head, col4, position, inverse_rms_x(at, head), destination, true);
+    cache_x(at, head, col4, position, inverse_rms_x(at, head), {{ "key_row(id.z, position)" if context else "at" }}, true);
 }

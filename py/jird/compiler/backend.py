@@ -113,12 +113,19 @@ class Backend(ABC):
         """Allocates zeros now. A weight that starts as zeros, such as a gradient, is thereby filled."""
 
     @abstractmethod
+    async def resize(self, pools: Sequence[Slot], count: int) -> None:
+        """Gives slots a first axis of `count`, and keeps their values. Their programs stay valid.
+
+        If memory runs out, it raises DeviceError, and each slot has its old size or its new one.
+        """
+
+    @abstractmethod
     def free(self, tensors: Iterable[Tensor]) -> None:
         """Frees slots, tables, and weights that lie alone. Their programs must not run again."""
 
     @abstractmethod
-    def write(self, slot: Slot | Constant, values: Array) -> None:
-        """Fills the start of a slot or a table."""
+    def write(self, slot: Slot | Constant, values: Array, start: int = 0) -> None:
+        """Fills a slot or a table, from one of its elements on."""
 
     @abstractmethod
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:

@@ -18,6 +18,7 @@ from jird.graph import Array, Constant, Slot, Tensor, Weight
 from jird.host.gpu import Gpu, Replay
 
 HEAD_START = 60  # dispatches of a prefill that are submitted while the rest are encoded
+RESIZE_GROUPS, ONE_GROUP_BYTES = 4, 128 << 20
 TRANSFER_BYTES = 4 << 20  # of a weight at a time, which bounds temporaries and read-back buffers
 
 
@@ -71,6 +72,21 @@ class GpuBackend(Backend):
         if isinstance(tensor, Weight):
             self.filled.add(tensor)
 
+    async def resize(self, pools: Sequence[Slot], count: int) -> None:
+        """An old buffer and its successor exist together for a moment, so the pools go in a few groups."""
+        groups = RESIZE_GROUPS if count * sum(pool.nbytes for pool in pools) > ONE_GROUP_BYTES else 1
+        for group in (pools[first::groups] for first in range(min(groups, len(pools)))):
+            buffers = {}
+            try:
+                for pool in group:
+                    buffers[pool] = self.gpu.buffer(-(-count * pool.nbytes // pool.shape[0] // 16) * 16)
+                await self.check()
+            except BaseException:
+                for buffer in buffers.values():
+                    self.gpu.free(buffer)
+                raise
+            self.linker.replace(buffers)
+
     def free(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             self.linker.free(self._memories(tensor))
@@ -80,8 +96,9 @@ class GpuBackend(Backend):
     def _memories(self, tensor: Tensor) -> Sequence[Memory]:
         return self._shards(self.layout.alone(tensor)) if isinstance(tensor, Weight) else [tensor]
 
-    def write(self, slot: Slot | Constant, values: Array) -> None:
-        self.gpu.write(self.linker.buffer(slot), values.astype(slot.dtype).tobytes())
+    def write(self, slot: Slot | Constant, values: Array, start: int = 0) -> None:
+        data = np.asarray(values, slot.dtype).tobytes()
+        self.gpu.write(self.linker.buffer(slot), data, start * slot.dtype.itemsize)
 
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
         size = tensor.dtype.itemsize
@@ -151,8 +168,19 @@ class _GpuProgram(Program):
         self.splits = max((each.grid[1] for each in dispatches if each.context == "long"), default=0)
         self.linked: list[Launch] = []
         self.replays: dict[int, list[Replay]] = {}
+        self.replacements = len(backend.linker.replaced)  # that its bind groups know of
+
+    def _rebind(self) -> None:
+        linker = self.backend.linker
+        if stale := set(linker.replaced[self.replacements :]):
+            self.linked = [
+                each if stale.isdisjoint(each.dispatch.memories) else linker.bind(each.dispatch)
+                for each in self.linked
+            ]
+            self.replays, self.replacements = {}, len(linker.replaced)
 
     def launches(self, keys: int | None = None) -> list[Launch]:
+        self._rebind()
         splits = self.tuning.splits_for(keys)
         launches = []
         for dispatch, command in self.linked:
@@ -165,6 +193,7 @@ class _GpuProgram(Program):
         return launches
 
     async def _run(self, times: int, keys: int | None) -> None:
+        self._rebind()
         splits = min(self.tuning.splits_for(keys), self.splits)
         if splits not in self.replays:
             self.replays[splits] = self._replays(self.launches(keys))
@@ -181,7 +210,7 @@ class _GpuProgram(Program):
         commands = [each.command for each in launches]
         if size := self.submit:
             parts = [commands[i : i + size] for i in range(0, len(commands), size)]
-        elif len(commands) > HEAD_START and any(each.dispatch.kernel.label == "matmul" for each in launches):
+        elif len(commands) > HEAD_START and any("matmul" in each.dispatch.kernel.label for each in launches):
             parts = [commands[:HEAD_START], commands[HEAD_START:]]
         else:
             parts = [commands]

@@ -1,7 +1,7 @@
 """Makes and keeps the buffers and the pipelines that dispatches need on a device."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jird.compiler.kernel import Dispatch, Kernel, Memory
@@ -26,6 +26,7 @@ class Linker:
         self.shaders: dict[str, str] = {}  # generated WGSL, by `Kernel.key`
         self.buffers: dict[Memory, Any] = {}
         self.unchecked: set[Memory] = set()  # a browser reports a failed allocation only when it is asked
+        self.replaced: list[Memory] = []  # each time that one has got another buffer
         self.pipelines: dict[Kernel, Any] = {}
         self._compiling: dict[Kernel, asyncio.Future[None]] = {}
 
@@ -48,6 +49,14 @@ class Linker:
                 self.gpu.free(self.buffers.pop(memory))
                 self.unchecked.discard(memory)
 
+    def replace(self, buffers: Mapping[Any, Any]) -> None:
+        """Moves memories into new buffers. Their dispatches have to be bound again."""
+        old = [memory for memory in buffers if memory in self.buffers]
+        self.gpu.copy([(self.buffers[memory], buffers[memory]) for memory in old])
+        self.free(old)
+        self.buffers.update(buffers)
+        self.replaced += old
+
     def release(self) -> None:
         self.free(list(self.buffers))
 
@@ -55,13 +64,11 @@ class Linker:
         """Compiles all the new kernels at once, and binds the dispatches' buffers."""
         kernels = dict.fromkeys(each.kernel for each in dispatches)
         await asyncio.gather(*(self._pipeline(kernel) for kernel in kernels if kernel not in self.pipelines))
-        return [
-            Launch(
-                each,
-                self.gpu.bind(self.pipelines[each.kernel], [*map(self.buffer, each.memories)], each.grid),
-            )
-            for each in dispatches
-        ]
+        return [self.bind(each) for each in dispatches]
+
+    def bind(self, dispatch: Dispatch) -> Launch:
+        buffers = [self.buffer(memory) for memory in dispatch.memories]
+        return Launch(dispatch, self.gpu.bind(self.pipelines[dispatch.kernel], buffers, dispatch.grid))
 
     def _pipeline(self, kernel: Kernel) -> "asyncio.Future[None]":
         """Programs that are linked at the same time wait for one compilation of a kernel that they share."""

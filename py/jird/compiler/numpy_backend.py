@@ -11,6 +11,7 @@ from jird.compiler.kernel import Memory
 from jird.compiler.layout import Shard
 from jird.compiler.packer import Packer, Region, RegionSource, starts
 from jird.compiler.tuning import Tuning
+from jird.errors import DeviceError
 from jird.graph import Array, Constant, Slot, Tensor, Weight, evaluate, in_order
 from jird.io.files import Bytes, to_bytes
 
@@ -42,7 +43,7 @@ class NumPyBackend(Backend):
     async def compile(self, outputs: Sequence[Tensor], parts: int = 1) -> Program:
         nodes = in_order(outputs)
         for node in nodes:
-            if isinstance(node, Slot):
+            if isinstance(node, Slot) and not node.home:
                 self.array(node)
         return _NumPyProgram(self, outputs, [node for node in nodes if isinstance(node, Weight)])
 
@@ -54,14 +55,23 @@ class NumPyBackend(Backend):
         if isinstance(tensor, Weight):
             self.filled.add(tensor)
 
+    async def resize(self, pools: Sequence[Slot], count: int) -> None:
+        for pool in pools:
+            old = self.array(pool)[:count]
+            try:
+                self.memory[pool] = np.zeros((count, *pool.shape[1:]), pool.dtype)
+            except MemoryError as error:
+                raise DeviceError("Memory has run out. Use a smaller model or a shorter context.") from error
+            self.memory[pool][: len(old)] = old
+
     def free(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             self.memory.pop(tensor, None)
             if isinstance(tensor, Weight):
                 self.filled.discard(tensor)
 
-    def write(self, slot: Slot | Constant, values: Array) -> None:
-        self.array(slot).reshape(-1)[: values.size] = values.reshape(-1)
+    def write(self, slot: Slot | Constant, values: Array, start: int = 0) -> None:
+        self.array(slot).reshape(-1)[start : start + values.size] = values.reshape(-1)
 
     def read(self, tensor: Tensor, start: int, count: int) -> Awaitable[Array]:
         """Until Pyodide's loop waits for a timer, its messages pile up, and an abort queues behind them."""

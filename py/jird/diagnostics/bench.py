@@ -121,7 +121,13 @@ async def _gpu_figures(model: Model, gpu: Gpu, report: dict[str, Any], profile: 
     figures["prefill_arithmetic_share"] = computed / 1e12 / figures["arithmetic_tflops"]
     if profile:
         length = min(chunk, model.info.context - 1)
-        backend.write(decoder.cursor, np.array([prompt, 1]))
+        decoder.forget()
+        # The steps need rows in the KV cache, and what they write there is of no use afterwards.
+        sequence = await decoder.cache.fork(None, 0, [0] * min(prompt + 1024, model.info.context), None)
+        decoder.single.place(backend, 0, sequence, prompt, 1)
+        decode, prefill = [
+            (await decoder.program(decoder.graph(n).outputs)).launches(prompt + 1) for n in (1, chunk)
+        ]
         figures["profile"] = {
             "gpu_ms_per_token": (await measure.speed(gpu, decode)).seconds * 1e3,
             "host_ms_per_token": await _host_seconds(model, gpu, prompt) * 1e3,

@@ -1,14 +1,22 @@
-"""Beam search, on the host."""
+"""Beam search. The beams are forks of one sequence and step together. The host picks their tokens."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from jird.generation.logprobs import log_softmax, make_logprob, top_k
+from jird.generation.logprobs import make_logprob
 from jird.generation.options import Request
-from jird.graph import Array, Sample
-from jird.graph.sampling import penalise
+from jird.graph import Sampler, Sampling
+from jird.graph.sampling import MAX_ALTERNATIVES, log_softmax, penalise, top_k
 from jird.results import Logprob
-from jird.runtime.prompt import common_prefix_length
+from jird.runtime.batch import Sampled
+from jird.runtime.decoder import Decoder
+from jird.runtime.decoding import Decoding
+from jird.runtime.kv_cache import SequenceState
+from jird.runtime.logits_processor import LogitsProcessor
+from jird.runtime.lora import Lora
+from jird.runtime.prompt import Prompt
 from jird.text import Tokenizer
 
 
@@ -16,50 +24,123 @@ class Beam(NamedTuple):
     score: float
     tokens: tuple[int, ...] = ()
     logprobs: tuple[Logprob, ...] = ()
+    parent: SequenceState | None = None  # that has read all its tokens but the last
 
 
-async def beam_search(
-    logits_after: Callable[[Sequence[int], int], Awaitable[Array]],
-    prompt: Sequence[int],
-    limit: int,
-    request: Request,
-    tokenizer: Tokenizer,
-    stop_ids: Collection[int],
-) -> list[Beam]:
-    """The best replies, best first, as transformers finds them with `early_stopping=False`.
+class Candidate(NamedTuple):
+    score: float
+    token: int
+    logprob: float
+    beam: Beam
+    step: "BeamStep"
 
-    `logits_after` takes a beam's tokens, and how many of them all the beams share.
-    """
-    width, beams, finished = request.beams, [Beam(0.0)], list[Beam]()
 
-    def has_ended(tokens: tuple[int, ...]) -> bool:
-        text = tokenizer.decode(tokens, skip_special_tokens=True) if request.stop else ""
-        return len(tokens) == limit or tokens[-1] in stop_ids or any(stop in text for stop in request.stop)
+class BeamStep(LogitsProcessor):
+    """What one beam's step gives."""
 
-    for length in range(1, limit + 1):
-        beams.sort(key=lambda beam: beam.tokens)  # so that each keeps the most of the one before in the cache
-        shared = common_prefix_length(beams[0].tokens, beams[-1].tokens)
-        candidates: list[tuple[float, int, Beam, Array]] = []
-        for beam in beams:
-            logprobs = log_softmax(await logits_after(beam.tokens, shared))
-            scores = penalise(logprobs, Sample.count(len(logprobs), prompt, beam.tokens), request.sampling)
-            scores[list(request.bias)] += list(request.bias.values())
-            tokens = top_k(scores, width * max(2, 1 + len(stop_ids)))
-            candidates += [(beam.score + float(scores[token]), token, beam, logprobs) for token in tokens]
-        beams, scale = [], length**request.length_penalty
-        for rank, (score, token, beam, logprobs) in enumerate(sorted(candidates, key=lambda each: -each[0])):
-            ended = has_ended((*beam.tokens, token))
-            if rank < width if ended else len(beams) < width:
-                described = (
-                    ()
-                    if request.logprobs is None
-                    else (make_logprob(tokenizer, logprobs, token, request.logprobs),)
-                )
-                longer = Beam(
-                    score / scale if ended else score, (*beam.tokens, token), beam.logprobs + described
-                )
-                (finished if ended else beams).append(longer)
-        finished = sorted(finished, key=lambda beam: -beam.score)[:width]
-        if not beams or (len(finished) == width and beams[0].score / scale <= finished[-1].score):
-            break
-    return finished or beams
+    likeliest: list[tuple[int, float]]
+    sequence: SequenceState | None = None
+
+    async def accept(self, sampled: Sampled) -> None:
+        self.likeliest = list(sampled.logprobs[1:])
+
+
+@dataclass
+class BeamSearch:
+    decoder: Decoder
+    prompt: Prompt
+    request: Request
+    lora: Lora | None
+    tokenizer: Tokenizer
+    stop_ids: Collection[int]
+
+    cached: int = 0
+    first_token_at: float = 0.0
+    out_of_memory: bool = False
+
+    def __post_init__(self) -> None:
+        request = self.request
+        self._candidates = request.beams * max(2, 1 + len(self.stop_ids))  # of each beam
+        # A penalty or a bias can lift any token, so the likeliest ones are then not enough.
+        self._whole = bool(request.bias) or request.sampling.penalises or self._candidates > MAX_ALTERNATIVES
+        self._sampling = Sampling(
+            alternatives=max(0 if self._whole else self._candidates, request.logprobs or 0)
+        )
+        self._last: list[Decoding] = []
+
+    async def run(self, limit: int) -> list[Beam]:
+        """The best replies, best first, as transformers finds them with `early_stopping=False`."""
+        width, beams, finished = self.request.beams, [Beam(0.0)], list[Beam]()
+        try:
+            for length in range(1, limit + 1):
+                candidates = await self._expand(beams)
+                if self.out_of_memory:
+                    break
+                beams, scale = [], length**self.request.length_penalty
+                for rank, candidate in enumerate(sorted(candidates, key=lambda each: -each.score)):
+                    if len(beams) == width:
+                        break
+                    longer = self._extend(candidate)
+                    if not (length == limit or self._has_ended(longer.tokens)):
+                        beams.append(longer)
+                    elif rank < width:
+                        finished.append(longer._replace(score=longer.score / scale))
+                finished = sorted(finished, key=lambda beam: -beam.score)[:width]
+                if not beams or (len(finished) == width and beams[0].score / scale <= finished[-1].score):
+                    break
+        finally:
+            self._discard(self._last)
+        return finished or beams
+
+    async def _expand(self, beams: list[Beam]) -> list[Candidate]:
+        steps = [BeamStep(keeps_logits=self._whole) for _ in beams]
+        decodings = [
+            Decoding(self.prompt, beam.tokens, 1, self._sampling, step, self.lora, self.request.report)
+            for beam, step in zip(beams, steps, strict=True)
+        ]
+        for decoding, beam in zip(decodings, beams, strict=True):
+            decoding.beam, decoding.parent = bool(beam.tokens), beam.parent
+        parents, self._last = self._last, decodings
+        try:
+            await self.decoder.generate(*decodings)
+        finally:
+            self._discard(parents)
+        if not self.first_token_at:
+            self.cached, self.first_token_at = decodings[0].cached or 0, time.perf_counter()
+        self.out_of_memory = any(each.out_of_memory for each in decodings)
+        candidates = []
+        for beam, step, decoding in zip(beams, steps, decodings, strict=True):
+            step.sequence = decoding.sequence
+            for token, logprob, score in () if self.out_of_memory else self._scored(beam, step):
+                candidates.append(Candidate(beam.score + score, token, logprob, beam, step))
+        return candidates
+
+    def _scored(self, beam: Beam, step: BeamStep) -> list[tuple[int, float, float]]:
+        """A beam's best tokens, each with its log-probability and its score."""
+        if step.logits is None:
+            return [(token, logprob, logprob) for token, logprob in step.likeliest[: self._candidates]]
+        request, logprobs = self.request, log_softmax(step.logits)
+        scores = penalise(
+            logprobs, Sampler.token_counts(len(logprobs), self.prompt.ids, beam.tokens), request.sampling
+        )
+        scores[list(request.bias)] += list(request.bias.values())
+        return [
+            (token, float(logprobs[token]), float(scores[token])) for token in top_k(scores, self._candidates)
+        ]
+
+    def _extend(self, candidate: Candidate) -> Beam:
+        score, token, logprob, beam, step = candidate
+        described = beam.logprobs
+        if (count := self.request.logprobs) is not None:
+            described += (make_logprob(self.tokenizer, [(token, logprob), *step.likeliest[:count]]),)
+        return Beam(score, (*beam.tokens, token), described, step.sequence)
+
+    def _has_ended(self, tokens: tuple[int, ...]) -> bool:
+        stops = self.request.stop
+        text = self.tokenizer.decode(tokens, skip_special_tokens=True) if stops else ""
+        return tokens[-1] in self.stop_ids or any(stop in text for stop in stops)
+
+    def _discard(self, decodings: list[Decoding]) -> None:
+        for decoding in decodings:
+            if decoding.beam and decoding.sequence:
+                self.decoder.cache.discard(decoding.sequence)

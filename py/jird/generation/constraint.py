@@ -1,12 +1,13 @@
 """The constraint on a reply: a schema, a pattern, a choice, or calls to tools."""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from jird.errors import RequestError, UnsupportedError
+from jird.errors import RequestError
 from jird.generation.matcher import ConstraintMatcher
 from jird.generation.options import CONSTRAINTS
-from jird.text.calls import CallSyntax, call_syntax
+from jird.text.calls import QWEN_JSON, call_syntax
 from jird.text.grammar.masks import open_vocabulary
 from jird.text.grammar.notation import JSON
 from jird.text.grammar.regex import translate
@@ -35,12 +36,17 @@ class Constraint:
         self.parallel = options.get("parallel_tool_calls", not self.required)
         self.text_processor, template = text_processor, text_processor.template
         known = call_syntax(template.source(tools=True)) if template else None
-        self.syntax = _checked_syntax(known, chat) if self.tools else None
-        self.call_tokens = known.tokens if known else frozenset()
+        if self.tools and not (chat and template and template.is_chat):
+            raise RequestError("Tools need a chat template. Use `chat`, with an instruction-tuned model.")
+        # A model that was not trained on calls is told of the commonest syntax, and is held to it.
+        self.tools_as_text = bool(self.tools) and not known
+        syntax = known or QWEN_JSON
+        self.syntax, self.call_tokens = syntax if self.tools else None, syntax.tokens
         end = text_processor.tokenizer.token_id(self.syntax.ends_turn) if self.syntax else None
         self.stop_ids = set[int]() if end is None else {end}
         self.covers_reply = bool(self.kind or self.required)  # if not, it covers only strict calls
-        self.is_strict = any(tool["function"].get("strict") for tool in self.tools.values())
+        self.is_strict = any(map(self._is_strict, self.tools.values()))
+        self._counts_names = False
 
     def grammar(self, after_thinking: bool) -> Grammar | None:
         """The grammar of the answer or, if the answer is free, of the strict calls that it may make."""
@@ -62,6 +68,7 @@ class Constraint:
             raise RequestError(
                 f"The constraint makes a grammar of over {MAX_GRAMMAR_SIZE:,} characters. Simplify it."
             )
+        self._counts_names = grammar.counts_names
         return grammar
 
     async def matcher(
@@ -72,22 +79,27 @@ class Constraint:
         if size not in vocabularies:
             tokens = token_bytes(tokenizer, range(size), only_special=self.call_tokens)
             model_stops = self.text_processor.stop_ids
-            vocabularies[size] = await open_vocabulary(
+            opened = await open_vocabulary(
                 [b"" if i in model_stops else each for i, each in enumerate(tokens)]
             )
+            if vocabularies.setdefault(size, opened) is not opened:  # another request was quicker
+                opened.close()
         return ConstraintMatcher(
             await vocabularies[size].matcher(grammar),
+            vocabularies[size],
             self.covers_reply,
             text,
             tokenizer,
             stop_ids,
         )
 
-    def call_text(self) -> CallText | None:
-        return self.syntax.call_text(self.tools) if self.syntax else None
+    def call_text(self, stream_arguments: bool) -> CallText | None:
+        return self.syntax.call_text(self.tools, stream_arguments) if self.syntax else None
 
     def parse(self, text: str) -> Any:
         try:
+            if self._counts_names and self.kind == "schema":
+                json.loads(text, strict=False, object_pairs_hook=_require_distinct)
             if hasattr(self.given, "model_validate_json"):
                 return self.given.model_validate_json(text)
             return load_json(text) if self.kind in ("schema", "json") else None
@@ -100,7 +112,10 @@ class Constraint:
     def _callable(self) -> dict[str, Tool]:
         """A tool that is neither required nor strict may have any arguments."""
         free = {"function": {"parameters": {"type": "object"}}}
-        return {name: tool if tool["function"].get("strict") else free for name, tool in self.tools.items()}
+        return {name: tool if self._is_strict(tool) else free for name, tool in self.tools.items()}
+
+    def _is_strict(self, tool: Tool) -> bool:
+        return bool(tool["function"].get("strict", self.tools_as_text))
 
     def _add_answer(self, grammar: Grammar) -> str:
         match self.kind, self.given:
@@ -135,12 +150,6 @@ def _required(choice: object, tools: dict[str, Tool]) -> dict[str, Tool]:
     )
 
 
-def _checked_syntax(syntax: CallSyntax | None, chat: bool) -> CallSyntax:
-    if not chat:
-        raise RequestError("Tools need a chat template. Use `chat`, with an instruction-tuned model.")
-    if syntax:
-        return syntax
-    raise UnsupportedError(
-        "This model's chat template has no tool calls that Jird can read. Use a model of Qwen 2.5, 3 or 3.5, "
-        "Llama 3.2, LFM2 or Gemma 4, or ask for the arguments with `schema`."
-    )
+def _require_distinct(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("An object repeats a name, so it may have fewer than its minProperties.")

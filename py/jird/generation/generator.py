@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from contextlib import aclosing, closing
+from contextlib import ExitStack, aclosing, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,11 @@ from jird.errors import ContextError, RequestError
 from jird.generation.job import Job
 from jird.generation.options import Options, Request, resolve
 from jird.graph import Array
+from jird.loading.adapters import Adapters
 from jird.results import Done, Event, Reply, Report, unreported
 from jird.runtime.decoder import Decoder
-from jird.runtime.prompt import Prompt
+from jird.runtime.lora import Lora
+from jird.runtime.prompt import Prompt, common_prefix_length
 from jird.text.processor import TextProcessor
 from jird.text.prompts import ChatEncoder, encode_within
 
@@ -31,24 +33,31 @@ class TextGenerator:
     text_processor: TextProcessor
     image_processor: "ImageProcessor | None"
     defaults: Mapping[str, Any]
+    adapters: Adapters
+    active_adapter: str | None  # as the request was made
 
     async def events(self, given: Any, options: Options, chat: bool = True) -> AsyncGenerator[Event, None]:
         """The events of the first reply to messages or, without `chat`, to text. `Done` has all replies."""
         request = resolve(options, self.defaults)
-        job = await self._chat_job(given, request) if chat else self._text_job(given, request)
-        replies: list[Reply] = []
+        adapter = (self.active_adapter if request.adapter is None else request.adapter) or None
+        lora = self.adapters.lora(self.decoder.network, adapter)
+        job = await self._chat_job(given, request, lora) if chat else self._text_job(given, request, lora)
         if request.beams > 1:
             events, replies = await job.search()
             for each in events:
                 yield each
         else:
-            for index in range(request.n):
-                with closing(await job.sample(index)) as generation:
+            with ExitStack() as stack:
+                generations = [stack.enter_context(closing(await job.sample(i))) for i in range(request.n)]
+                for generation in generations:
+                    await generation.resume()
+                for generation in generations:
                     while event := await generation.next_event():
-                        if index == 0:
+                        if generation is generations[0]:
                             yield event
-                replies.append(generation.reply())
-        yield Done(replace(replies[0], others=tuple(replies[1:])))
+            replies = [generation.reply() for generation in generations]
+        first, *others = (replace(reply, adapter=adapter) for reply in replies)
+        yield Done(replace(first, others=tuple(others)))
 
     async def reply(self, given: Any, options: Options, chat: bool = True) -> Reply:
         async with aclosing(self.events(given, options, chat)) as events:
@@ -82,14 +91,14 @@ class TextGenerator:
             return await self._chat_prompt(given, encoder)
         return self._text_prompt(given, context) if isinstance(given, str) else Prompt(self._checked(given))
 
-    def _text_job(self, text: str, request: Request) -> Job:
+    def _text_job(self, text: str, request: Request, lora: Lora | None) -> Job:
         if request.continue_final_message:
             raise RequestError("continue_final_message is for `chat`. `complete` always continues its text.")
         constraint = self._constraint(request, chat=False)
         prompt = self._text_prompt(text, self._context(request), request.split_special_tokens)
-        return Job(self.decoder, self.text_processor, prompt, request, constraint, "text")
+        return Job(self.decoder, self.text_processor, prompt, request, lora, constraint, "text")
 
-    async def _chat_job(self, messages: Messages, request: Request) -> Job:
+    async def _chat_job(self, messages: Messages, request: Request, lora: Lora | None) -> Job:
         """A constrained reply thinks only if it is asked to, or if its template insists."""
         constraint = self._constraint(request, chat=True)
         is_constrained = bool(constraint and constraint.covers_reply)
@@ -99,13 +108,14 @@ class TextGenerator:
             thinking=bool(request.thinking) if is_constrained else request.thinking,
             force_thinking=is_constrained and bool(request.thinking),
             tools=list(constraint.tools.values()) if constraint else (),
+            tools_as_text=bool(constraint and constraint.tools_as_text),
             continue_final_message=request.continue_final_message,
             split_tokens=self.text_processor.special_tokens if request.split_special_tokens else None,
             context=self._context(request),
         )
         prompt = await self._chat_prompt(messages, encoder, request.report)
         start = encoder.reply_start(messages)
-        return Job(self.decoder, self.text_processor, prompt, request, constraint, start)
+        return Job(self.decoder, self.text_processor, prompt, request, lora, constraint, start)
 
     def _text_prompt(self, text: str, context: int | None, split_special_tokens: bool = False) -> Prompt:
         encode = partial(self.text_processor.tokenizer.encode, add_special_tokens=True)
@@ -116,8 +126,10 @@ class TextGenerator:
         self, messages: Messages, encoder: ChatEncoder, report: Report = unreported
     ) -> Prompt:
         def encode(messages: Messages) -> Prompt:
-            ids, stable = encoder.encode(messages, find_stable=bool(self.decoder.sequence.snapshots))
-            return Prompt(self._checked(ids), stable_prefix=stable)
+            stateful = self.decoder.cache.stateful
+            ids, stable = encoder.encode(messages, find_stable=stateful)
+            system = common_prefix_length(ids, encoder.system_prefix(messages)) if stateful else 0
+            return Prompt(self._checked(ids), stable_prefix=stable, system_prefix=system)
 
         if self.image_processor:
             return await self.image_processor.prompt(
@@ -143,7 +155,7 @@ class TextGenerator:
         except TypeError as error:
             raise RequestError(f"Token ids must be a flat list of whole numbers: {error}.") from error
         vocabulary = self.decoder.network.vocabulary
-        for token in ids:
+        for token in (min(ids), max(ids)) if ids else ():
             if not 0 <= token < vocabulary:
                 raise RequestError(f"The model has no token {token}; its ids run from 0 to {vocabulary - 1}.")
         return ids

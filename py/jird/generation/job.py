@@ -1,20 +1,18 @@
 """One request with its prompt: checks them against the model, and starts each of its replies."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from jird.errors import ContextError, RequestError
-from jird.generation.beams import Beam, beam_search
+from jird.generation.beams import BeamSearch
 from jird.generation.completion import Completion
 from jird.generation.generate import Generation, token_limit
 from jird.generation.options import Request
-from jird.graph import Array, Sampling
 from jird.results import Event, Reply, Usage
 from jird.runtime.decoder import Decoder
-from jird.runtime.logits_processor import LogitsProcessor
+from jird.runtime.lora import Lora
 from jird.runtime.prompt import Prompt
 from jird.text.processor import TextProcessor
 from jird.text.reply import ReplyStart, ReplyText, ends_in_thinking
@@ -30,11 +28,13 @@ class Job:
         text_processor: TextProcessor,
         prompt: Prompt,
         request: Request,
+        lora: Lora | None,
         constraint: "Constraint | None",
         start: ReplyStart,
     ) -> None:
         self.decoder, self.tokenizer = decoder, text_processor.tokenizer
-        self.prompt, self.request, self.constraint = prompt, request, constraint
+        self.prompt = replace(prompt, forked=request.n > 1 or request.beams > 1)
+        self.request, self.lora, self.constraint = request, lora, constraint
         self.is_constrained = bool(constraint and constraint.covers_reply)
         self._check()
         if self.is_constrained and start == "message" and not ends_in_thinking(self.tokenizer, prompt.ids):
@@ -45,49 +45,31 @@ class Job:
         self.stop_ids = {token for token in stop_ids if 0 <= token < decoder.network.vocabulary}
 
     async def sample(self, index: int) -> Generation:
-        """Starts one of the `n` replies. Each has the next seed, and finds the prompt in the KV cache."""
+        """One of the `n` replies. Each has the next seed, and forks from the prompt in the KV cache."""
         sampling = replace(self.request.sampling, seed=self.request.sampling.seed + index)
         completion, matcher = self._completion(), None
         if (constraint := self.constraint) and (grammar := self.grammar):
             size = self.decoder.network.vocabulary
-            # Under the model's lock, so that the grammar engine's vocabulary is built once.
-            matcher = await self.decoder.execute(
-                lambda: constraint.matcher(grammar, completion.text, self.stop_ids, size)
-            )
+            matcher = await constraint.matcher(grammar, completion.text, self.stop_ids, size)
         request = replace(self.request, sampling=sampling)
-        return Generation(self.decoder, self.tokenizer, self.prompt, request, completion, matcher)
+        return Generation(self.decoder, self.tokenizer, self.prompt, request, self.lora, completion, matcher)
 
     async def search(self) -> tuple[list[Event], list[Reply]]:
-        """The events of the best beam, and the `n` best replies.
-
-        The beams share one KV cache. Each is prefilled again from where it differs from the one before.
-        """
-        decoder, prompt, request = self.decoder, self.prompt, self.request
-        cached, times = 0, list[float]()
-
-        async def logits_after(tokens: Sequence[int], shared: int) -> Array:
-            longer = replace(prompt, ids=[*prompt.ids, *tokens], stable_prefix=len(prompt.ids) + shared)
-            processor = LogitsProcessor(keeps_logits=True)
-            async for _ in decoder.decode(longer if tokens else prompt, [], 1, Sampling(), processor):
-                times.append(time.perf_counter())
-            assert processor.logits is not None
-            return processor.logits
-
-        async def search() -> list[Beam]:
-            nonlocal cached
-            cached, times[:] = decoder.sequence.rewind(prompt), [time.perf_counter()]
-            limit = token_limit(request, prompt, decoder.step.context)
-            return await beam_search(logits_after, prompt.ids, limit, request, self.tokenizer, self.stop_ids)
-
+        """The events of the best beam, and the `n` best replies."""
+        prompt, request, start = self.prompt, self.request, time.perf_counter()
+        search = BeamSearch(self.decoder, prompt, request, self.lora, self.tokenizer, self.stop_ids)
+        beams = await search.run(token_limit(request, prompt, self.decoder.step.context))
+        first = search.first_token_at or start
+        seconds = first - start, time.perf_counter() - first
         events, replies = list[list[Event]](), list[Reply]()
-        for beam in (await decoder.execute(search))[: request.n]:
-            completion, first = self._completion(), times[:2][-1]
+        for beam in beams[: request.n]:
+            completion = self._completion()
             events.append([])
             for token, logprob in zip_longest(beam.tokens, beam.logprobs):
                 events[-1] += [] if completion.stopped else completion.push(token, logprob)
             events[-1] += completion.finish()
-            counts = len(prompt.ids), len(completion.tokens), cached
-            replies.append(completion.reply(Usage(*counts, first - times[0], times[-1] - first)))
+            usage = Usage(len(prompt.ids), len(completion.tokens), search.cached, *seconds)
+            replies.append(completion.reply(usage, search.out_of_memory))
         return events[0], replies
 
     def _check(self) -> None:
@@ -115,6 +97,6 @@ class Job:
             stop=() if self.is_constrained else self.request.stop,
             start=self.start,
             kept=constraint.call_tokens if constraint and (self.is_constrained or constraint.tools) else (),
-            calls=constraint.call_text() if constraint else None,
+            calls=constraint.call_text(self.request.stream_arguments) if constraint else None,
         )
-        return Completion(text, self.stop_ids, constraint, self.request.repetition_detection)
+        return Completion(text, self.stop_ids, constraint, self.request)

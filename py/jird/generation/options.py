@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any] | Callable[..., object]] | None
     tool_choice: str | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
+    stream_arguments: bool | None
     logit_bias: Mapping[Any, float] | None
     logprobs: int | None
     n: int | None
@@ -43,12 +44,14 @@ class Options(TypedDict, total=False):
     continue_final_message: bool | None
     split_special_tokens: bool | None
     repetition_detection: bool | None
+    adapter: str | None
     on_progress: Report | None
 
 
 CONSTRAINTS = ("schema", "json", "regex", "choices")
 CONSTRAINT_OPTIONS = (*CONSTRAINTS, "tools", "tool_choice", "parallel_tool_calls")
-FLAGS = ("continue_final_message", "split_special_tokens", "repetition_detection")  # off unless given
+# Off unless given.
+FLAGS = ("continue_final_message", "split_special_tokens", "repetition_detection", "stream_arguments")
 SWITCHES = ("thinking", "json", "parallel_tool_calls", "slide", *FLAGS)
 # (minimum, maximum, whether it is an integer)
 SAMPLING_RANGES: dict[str, tuple[float, float, bool]] = {
@@ -90,6 +93,8 @@ class Request:
     continue_final_message: bool = False
     split_special_tokens: bool = False
     repetition_detection: bool = False
+    stream_arguments: bool = False
+    adapter: str | None = None  # "" is the bare model, and None the active adapter
 
 
 def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
@@ -98,6 +103,8 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
     for key in SWITCHES:
         if not isinstance(given.get(key, False), bool):
             raise RequestError(f"{key} must be true or false, not {given[key]!r}.")
+    if not isinstance(given.get("adapter", ""), str):
+        raise RequestError(f'adapter must be the name of one, or "" for none, not {given["adapter"]!r:.100}.')
     values = {key: _number(key, given[key], *SAMPLING_RANGES[key]) for key in SAMPLING_RANGES if key in given}
     max_tokens = values.pop("max_tokens", None)
     values["seed"] = values.get("seed", secrets.randbits(32)) % 2**32
@@ -116,7 +123,7 @@ def resolve(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Request:
         given.get("slide", False) and given.get("beams", 1) == 1,
         reporter(given.get("on_progress")),
         **{key: _number(key, given[key], *REQUEST_RANGES[key]) for key in REQUEST_RANGES if key in given},
-        **{key: given[key] for key in FLAGS if key in given},
+        **{key: given[key] for key in (*FLAGS, "adapter") if key in given},
     )
     if options.get("stop") and any(given.get(key, False) is not False for key in CONSTRAINTS):
         raise RequestError("A stop string could cut a constrained reply short. Omit stop.")

@@ -16,13 +16,15 @@ from jird.graph.ops import (
     RMSNorm,
     Rope,
 )
-from jird.graph.recurrence import Copy, DeltaRule, ShortConvolution
-from jird.graph.sampling import Sample, Sampling
+from jird.graph.recurrence import CopyState, DeltaRule, ShortConvolution
+from jird.graph.sampling import Sample, Sampler, Sampling
 from jird.graph.tensor import (
     Array,
     Constant,
     Cursor,
     Elementwise,
+    Kept,
+    PagedCursor,
     Scalar,
     Slot,
     Tensor,
@@ -52,20 +54,23 @@ __all__ = [
     "CacheWrite",
     "Columns",
     "Constant",
-    "Copy",
+    "CopyState",
     "Cursor",
     "DeltaRule",
     "Elementwise",
     "Format",
     "Gather",
+    "Kept",
     "Last",
     "LayerNorm",
     "Linear",
+    "PagedCursor",
     "Permute",
     "Positions",
     "RMSNorm",
     "Rope",
     "Sample",
+    "Sampler",
     "Sampling",
     "Scalar",
     "ShortConvolution",

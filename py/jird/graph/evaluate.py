@@ -23,7 +23,7 @@ def evaluate(outputs: Sequence[Tensor], memory: Mapping[Tensor, Array]) -> list[
         elif node.cursor:  # spend nothing on the tokens past the longest sequence
             values[node] = memory[node][:, : memory[node.cursor][:, 1].max()]
         else:
-            values[node] = memory[node]
+            values[node] = memory[node.home or node]
         for source in node.inputs:
             readers[source] -= 1
             if not readers[source]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jird.graph.formats import Q8
-from jird.graph.tensor import Array, Constant, Cursor, Slot, Tensor, Weight
+from jird.graph.tensor import Array, Constant, Cursor, PagedCursor, Slot, Tensor, Weight, state_slots
 
 
 def cursor_of(x: Tensor) -> Cursor:
@@ -111,12 +111,15 @@ class Rope(Tensor):
 
 
 class Cache(Slot):
-    """Keys or values [batch, context, width], as f32, f16 or q8. A q8 row is packed like a row of weights."""
+    """Keys or values [batch, context, width], as f32, f16 or q8. A q8 row is packed like a row of weights.
 
-    def __init__(self, batch: int, context: int, width: int, encoding: str) -> None:
+    A `paged` cache is a pool [rows, 1, width], in which a `PagedCursor` finds each sequence's rows.
+    """
+
+    def __init__(self, batch: int, context: int, width: int, encoding: str, paged: bool = False) -> None:
         dtype = {"f32": np.float32, "f16": np.float16, "q8": np.uint32}[encoding]
         super().__init__((batch, context, Q8.row_words(width) if encoding == "q8" else width), dtype)
-        self.width, self.encoding = width, encoding
+        self.width, self.encoding, self.paged = width, encoding, paged
 
     def encode(self, rows: Array) -> Array:
         if self.encoding == "q8":
@@ -125,6 +128,10 @@ class Cache(Slot):
 
     def decode(self, rows: Array) -> Array:
         return Q8.unpack(rows, self.width) if self.encoding == "q8" else rows.astype(np.float32)
+
+
+def is_paged(keys: Tensor) -> bool:
+    return isinstance(cache := keys.home or keys, Cache) and cache.paged
 
 
 class CacheWrite(Tensor):
@@ -137,10 +144,14 @@ class CacheWrite(Tensor):
         self.home = cache
 
     def compute(self, cache: Array, x: Array, cursor: Array) -> Array:
-        for sequence, rows, (position, length) in zip(cache, x, cursor, strict=True):
-            sequence[np.arange(position, position + length) % len(sequence)] = self.cache.encode(
-                rows[:length]
-            )
+        for rows, place, slot in zip(x, cursor, state_slots(cursor), strict=True):
+            positions = place[0] + np.arange(place[1])
+            if not len(positions):
+                continue
+            if self.cache.paged:
+                cache[place[PagedCursor.HEADER + positions], 0] = self.cache.encode(rows[: place[1]])
+            else:
+                cache[slot, positions % cache.shape[1]] = self.cache.encode(rows[: place[1]])
         return cache
 
 
@@ -168,14 +179,20 @@ class Attention(Tensor):
         self.q, self.k, self.v, self.head_size, self.scale = q, k, v, head_size, scale
         self.causal, self.window, self.extent = causal and not extent, window, extent
         self.heads, self.kv_heads = q.width // head_size, k.width // head_size
+        self.paged = is_paged(k)
+        # The most keys that a sequence can have in `k`.
+        self.capacity = cursor_of(q).width - PagedCursor.HEADER if self.paged else k.shape[1]
 
     def compute(self, q: Array, k: Array, v: Array, cursor: Array, extent: Array | None = None) -> Array:
         out = np.zeros_like(q)
-        for b, (position, length) in enumerate(cursor):
+        for b, (place, slot) in enumerate(zip(cursor, state_slots(cursor), strict=True)):
+            position, length = place[:2]
             if length:
-                end = (cursor if extent is None else extent)[b].sum()
-                keys, probabilities = self.probabilities(q[b, :length], k[b], position, end)
-                weighted = probabilities @ self._by_head(self.v, v[b, keys % v.shape[1]])
+                end = position + length if extent is None else extent[b, :2].sum()
+                own = (place[PagedCursor.HEADER :][:end], 0) if self.paged else slot
+                keys, probabilities = self.probabilities(q[b, :length], k[own], position, end)
+                values = v[own]
+                weighted = probabilities @ self._by_head(self.v, values[keys % len(values)])
                 out[b, :length] = weighted.transpose(2, 0, 1, 3).reshape(length, -1)
         return out
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jird.graph.elementwise import sigmoid
 from jird.graph.ops import cursor_of
-from jird.graph.tensor import Array, Slot, Tensor, Weight
+from jird.graph.tensor import Array, Slot, Tensor, Weight, state_slots
 
 
 class ShortConvolution(Tensor):
@@ -17,15 +17,16 @@ class ShortConvolution(Tensor):
 
     def __init__(self, x: Tensor, taps: Weight, state: Slot) -> None:
         self.size = taps.width // x.width
-        assert state.shape == (x.shape[0], self.size - 1, x.width)
+        assert state.shape[1:] == (self.size - 1, x.width)
         super().__init__(x.shape, x, taps, state, cursor_of(x), cursor=x.cursor)
         self.x, self.taps, self.state = x, taps, state
 
     def compute(self, x: Array, taps: Array, state: Array, cursor: Array) -> Array:
-        state[cursor[:, 0] == 0] = 0
-        inputs = np.concatenate([state, x], axis=1)
-        for history, rows, length in zip(state, inputs, cursor[:, 1], strict=True):
-            history[:] = rows[length : length + self.size - 1]
+        slots = state_slots(cursor)
+        inputs = np.concatenate([np.where(cursor[:, :1, None] == 0, 0, state[slots]), x], axis=1)
+        for slot, rows, length in zip(slots, inputs, cursor[:, 1], strict=True):
+            if length:
+                state[slot] = rows[length : length + self.size - 1]
         return np.asarray(sum(inputs[:, i : i + x.shape[1]] * taps[i :: self.size] for i in range(self.size)))
 
 
@@ -67,25 +68,25 @@ class DeltaRule(Tensor):
         beta = sigmoid(b)[..., None, None]
 
         out = np.zeros_like(values)
-        state[cursor[:, 0] == 0] = 0
-        for i, length in enumerate(cursor[:, 1]):
-            matrix = state[i].swapaxes(-1, -2).reshape(self.heads, -1, self.value_size).copy()
+        for i in np.flatnonzero(cursor[:, 1]):
+            (position, length), slot = cursor[i, :2], state_slots(cursor)[i]
+            matrix = state[slot].swapaxes(-1, -2).reshape(self.heads, -1, self.value_size)
+            matrix = matrix.copy() if position else np.zeros(matrix.shape, np.float32)
             for t, (query, key) in enumerate(qk[i, :length, :, :, None]):
                 matrix *= decay[i, t]
                 matrix += key.swapaxes(-1, -2) * ((values[i, t] - key @ matrix) * beta[i, t])
                 out[i, t] = query @ matrix
-            state[i] = matrix.reshape(self.heads, -1, 4, self.value_size).swapaxes(-1, -2)
+            state[slot] = matrix.reshape(self.heads, -1, 4, self.value_size).swapaxes(-1, -2)
         return np.reshape(out * self.key_size**-0.5, (*qkv.shape[:2], self.width))
 
 
-class Copy(Tensor):
-    """Copies one slot to another, to save a state or to go back to it."""
+class CopyState(Tensor):
+    """Copies one sequence's state over another's, in a pool of them. `slots` is (source, target)."""
 
-    def __init__(self, source: Slot, target: Slot) -> None:
-        assert (source.shape, source.dtype) == (target.shape, target.dtype)
-        super().__init__(target.shape, source, target)
-        self.source, self.home, self.dtype = source, target, target.dtype
+    def __init__(self, pool: Slot, slots: Slot) -> None:
+        super().__init__(pool.shape, pool, slots)
+        self.pool, self.slots, self.home, self.dtype = pool, slots, pool, pool.dtype
 
-    def compute(self, source: Array, target: Array) -> Array:
-        target[...] = source
-        return target
+    def compute(self, pool: Array, slots: Array) -> Array:
+        pool[slots[1]] = pool[slots[0]]
+        return pool

@@ -2,12 +2,17 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from jird.graph.tensor import Array, Cursor, Slot, Tensor
+
+MAX_STEPS = 8  # whose results the sampler keeps, and so the most between two reads
+MAX_ALTERNATIVES = 100
+SLICE = 32  # tokens of the vocabulary, as in wgsl/sampling/scores.wgsl
+_SETTINGS = struct.Struct("<6f2Ii")
 
 
 @dataclass(frozen=True)
@@ -22,88 +27,103 @@ class Sampling:
     frequency_penalty: float = 0.0
     top_k: int = 0  # 0 is off
     seed: int = 0
+    alternatives: int = -1  # how many of the likeliest tokens to report; -1 is no log-probabilities at all
 
     @property
     def penalises(self) -> bool:
         return (self.repetition_penalty, self.presence_penalty, self.frequency_penalty) != (1, 0, 0)
 
     def pack(self) -> Array:
-        return np.frombuffer(struct.pack("<6f2I", *astuple(self)), np.int32)
+        return np.frombuffer(_SETTINGS.pack(*vars(self).values()), np.int32)
 
     @classmethod
     def unpack(cls, words: Array) -> "Sampling":
-        return cls(*struct.unpack("<6f2I", words.tobytes()))
+        return cls(*_SETTINGS.unpack(words.tobytes()))
 
 
-class LogitsBias(NamedTuple):
-    """What the sampler adds to the logits, and which tokens it bans. Zeros change nothing."""
+class Sampler(NamedTuple):
+    """The sampler's memory, with a row for each sequence. Zeros in `bias` and `banned` change nothing.
 
-    bias: Slot  # added to each
-    banned: Slot  # a bit for each token, from the lowest of a word up
+    `results` is [2 + MAX_ALTERNATIVES, batch, position % MAX_STEPS, 2]. Plane 0 has (position, token).
+    The others have (token, the bits of its log-probability): of the sampled one, and then of the likeliest.
+    """
+
+    settings: Slot
+    counts: Slot  # see `token_counts`
+    bias: Slot  # added to each logit
+    banned: Slot  # see `pack_banned`
+    results: Slot
 
     @classmethod
-    def of(cls, vocabulary: int) -> "LogitsBias":
-        return cls(Slot((vocabulary,), np.float32), Slot((-(-vocabulary // 32),), np.int32))
+    def of(cls, batch: int, vocabulary: int) -> "Sampler":
+        slices = -(-vocabulary // SLICE)
+        return cls(
+            Slot((batch, _SETTINGS.size // 4), np.int32),
+            Slot((batch, slices * SLICE), np.int32),
+            Slot((batch, slices * SLICE), np.float32),
+            Slot((batch, slices), np.int32),
+            Slot((2 + MAX_ALTERNATIVES, batch, MAX_STEPS, 2), np.int32),
+        )
 
     @staticmethod
-    def pack(banned: Array) -> Array:
-        return np.packbits(np.pad(banned, (0, -len(banned) % 32)), bitorder="little").view(np.int32)
+    def token_counts(vocabulary: int, prompt: Sequence[int], generated: Sequence[int]) -> Array:
+        """For the penalties: twice the times that a token was generated, plus 1 if it is in the prompt."""
+        counts = 2 * np.bincount(np.array(generated, np.int32), minlength=vocabulary)
+        counts[np.array(prompt, np.int32)] |= 1
+        return counts.astype(np.int32)
+
+    def pack_banned(self, allowed: Array | None) -> Array:
+        """A bit for each token, from the lowest of a word up."""
+        words = np.zeros(self.banned.width, np.int32)
+        if allowed is not None:
+            bits = np.packbits(allowed, bitorder="little")
+            words.view(np.uint8)[: len(bits)] = ~bits
+        return words
 
 
 class Sample(Tensor):
-    """Samples a token from logits [1, 1, vocabulary], and sets up the step that will read it.
+    """Samples a token for each sequence from logits [batch, 1, vocabulary], and sets up the next step.
 
-    The token goes to `next_id` and to its position in `sampled`, which is this op's value. It is counted
-    for the penalties, and the cursor moves on to it.
+    The token goes to `next_ids` and to the sampler's results, which are this op's value. It is counted for
+    the penalties, and the cursor moves on to it.
     """
 
     FAILED = -1
     """Sampled in place of a token when a logit is not finite."""
 
-    def __init__(
-        self,
-        logits: Tensor,
-        settings: Slot,
-        counts: Slot,
-        cursor: Cursor,
-        next_id: Slot,
-        sampled: Slot,
-        logits_bias: LogitsBias | None = None,
-    ) -> None:
-        assert logits.shape == (1, 1, counts.width)
-        bias, banned = logits_bias or LogitsBias.of(counts.width)
-        super().__init__(sampled.shape, logits, settings, counts, cursor, next_id, sampled, bias, banned)
-        self.home, self.dtype = sampled, sampled.dtype
+    def __init__(self, logits: Tensor, cursor: Cursor, next_ids: Slot, sampler: Sampler) -> None:
+        assert logits.shape[:2] == (sampler.counts.shape[0], 1)
+        super().__init__(sampler.results.shape, logits, cursor, next_ids, *sampler)
+        self.home, self.dtype = sampler.results, sampler.results.dtype
 
-    @staticmethod
-    def count(vocabulary: int, prompt: Sequence[int], generated: Sequence[int]) -> Array:
-        """For `counts`: twice the times that a token was generated, plus 1 if it is in the prompt."""
-        counts = 2 * np.bincount(np.array(generated, np.int32), minlength=vocabulary)
-        counts[np.array(prompt, np.int32)] |= 1
-        return counts.astype(np.int32)
+    def compute(self, logits: Array, cursor: Array, next_ids: Array, *sampler: Array) -> Array:
+        settings, counts, bias, banned, results = sampler
+        size = logits.shape[-1]
+        for b in np.flatnonzero(cursor[:, 1]):
+            position, token, row = int(cursor[b, :2].sum()), self.FAILED, logits[b, 0]
+            planes, sampling = results[:, b, position % MAX_STEPS], Sampling.unpack(settings[b])
+            if np.isfinite(row).all():
+                scores = penalise(row, counts[b, :size], sampling) + bias[b, :size]
+                scores[np.unpackbits(banned[b].view(np.uint8), count=size, bitorder="little") > 0] = -np.inf
+                token = _sample(scores, sampling, position)
+                counts[b, token] += 2
+                if sampling.alternatives >= 0:
+                    tokens = [token, *top_k(row, sampling.alternatives)]
+                    planes[1 : 1 + len(tokens)] = np.c_[tokens, log_softmax(row)[tokens].view(np.int32)]
+            planes[0], next_ids[b], cursor[b, :2] = (position, token), token, (position, 1)
+        return results
 
-    def compute(
-        self,
-        logits: Array,
-        settings: Array,
-        counts: Array,
-        cursor: Array,
-        next_id: Array,
-        sampled: Array,
-        bias: Array,
-        banned: Array,
-    ) -> Array:
-        position = int(cursor.sum())
-        token = self.FAILED
-        if np.isfinite(logits).all():
-            sampling = Sampling.unpack(settings)
-            scores = penalise(logits[0, 0], counts, sampling) + bias
-            scores[np.unpackbits(banned.view(np.uint8), count=len(scores), bitorder="little") > 0] = -np.inf
-            token = _sample(scores, sampling, position)
-            counts[token] += 2
-        next_id[...] = sampled[position] = token
-        cursor[0] = position, 1
-        return sampled
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+
+
+def top_k(scores: Array, count: int) -> list[int]:
+    """The indices of the highest scores, highest first."""
+    count = min(count, len(scores))
+    indices = np.sort(np.argpartition(-scores, count - 1)[:count])
+    return list(map(int, indices[np.argsort(-scores[indices], kind="stable")]))
 
 
 def penalise(logits: Array, counts: Array, sampling: Sampling) -> Array:

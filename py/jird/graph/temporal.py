@@ -119,4 +119,4 @@ class Scheduled(Tensor):
         super().__init__(logits.shape, logits, biases, schedule, cursor)
 
     def compute(self, logits: Array, biases: Array, schedule: Array, cursor: Array) -> Array:
-        return np.asarray(logits + biases[np.take(schedule, cursor.sum(), mode="clip")])
+        return np.asarray(logits + biases[np.take(schedule, cursor[0, :2].sum(), mode="clip")])

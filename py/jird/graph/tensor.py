@@ -22,7 +22,7 @@ class Tensor:
     dtype: np.dtype[Any] = np.dtype(np.float32)
     compute: Callable[..., Array]
     """The op's NumPy meaning, from the values of its inputs."""
-    home: Slot | None = None
+    home: Tensor | None = None
     """Where the value lives, if the op updates a slot in place."""
     takes_epilogue = False
     """Whether the op's kernel can apply the elementwise ops that follow it."""
@@ -85,6 +85,14 @@ def state_slots(cursor: Array) -> Array:
     return cursor[:, 2] if cursor.shape[1] > 2 else np.arange(len(cursor))
 
 
+class Kept(Slot):
+    """What another program has left in one of its outputs."""
+
+    def __init__(self, output: Tensor) -> None:
+        super().__init__(output.shape, output.dtype)
+        self.home = output
+
+
 class Constant(Tensor):
     """A table computed on the host. A back end's `write` replaces its values there."""
 
@@ -104,7 +112,8 @@ class Weight(Tensor):
     """A checkpoint's matrix or vector, and the format in which the device keeps it."""
 
     transposed = False  # the file has the matrix as [inputs, outputs]
-    on_device = True  # if not, it stays off the device, and the host looks up the rows that a step needs
+    is_table = False  # that a step reads only a few rows of, so that it need not be on the device
+    on_device = True  # if not, the host looks up those rows
 
     def __init__(self, name: str, shape: tuple[int, ...], format: Format) -> None:
         super().__init__(shape)

@@ -2,7 +2,7 @@
 
 import sys
 
-from jird.host.gpu import AdapterInfo, Command, Gpu
+from jird.host.gpu import AdapterInfo, Command, Gpu, MatrixUnit
 
 if sys.platform == "emscripten":
     from jird.host.browser import (
@@ -45,6 +45,7 @@ __all__ = [
     "AdapterInfo",
     "Command",
     "Gpu",
+    "MatrixUnit",
     "cache_get",
     "cache_put",
     "decode_audio",

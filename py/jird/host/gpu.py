@@ -25,6 +25,16 @@ CLOCK_STEP = 1e-3  # seconds: Safari's wall clock may read a shorter time as zer
 LARGEST_BINDING = 1 << 30  # larger ones gain nothing, and some drivers mishandle them
 
 
+class MatrixUnit(NamedTuple):
+    """A kind of subgroup matrix: [m, k] times [k, n], with sums in f32."""
+
+    half: bool  # whether the factors are f16, or else f32
+    m: int
+    n: int
+    k: int
+    lanes: int  # of the widest subgroup
+
+
 @dataclass(frozen=True)
 class AdapterInfo:
     name: str
@@ -34,6 +44,8 @@ class AdapterInfo:
     subgroup: int  # the least size of a subgroup; 1 without the feature
     timestamps: bool
     details: dict[str, Any]  # what the adapter says of itself, for reports
+    f16: bool = False
+    matrix_unit: MatrixUnit | None = None
 
 
 class Command(NamedTuple):
@@ -150,6 +162,10 @@ class Gpu(ABC):
         """The offset is a multiple of four, and the data is padded to one. An ArrayBuffer is used up."""
 
     @abstractmethod
+    def copy(self, pairs: Sequence[tuple[Any, Any]]) -> None:
+        """Copies each first buffer into the second, as far as both reach."""
+
+    @abstractmethod
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         """Compiles a kernel that binds one storage buffer for each item of `writable`."""
 
@@ -194,7 +210,3 @@ def layout_entries(writable: Sequence[bool]) -> list[dict[str, object]]:
         }
         for index, w in enumerate(writable)
     ]
-
-
-def group_entries(buffers: Sequence[Any]) -> list[dict[str, object]]:
-    return [{"binding": index, "resource": {"buffer": buffer}} for index, buffer in enumerate(buffers)]

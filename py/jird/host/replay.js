@@ -1,6 +1,19 @@
+// The two loops over a program's dispatches that are too hot for Python.
+
+/**
+ * Binds a dispatch's buffers, in order.
+ *
+ * @param {GPUDevice} device
+ * @param {GPUBindGroupLayout} layout
+ * @param {GPUBuffer[]} buffers
+ */
+export function bind(device, layout, ...buffers) {
+  const entries = buffers.map((buffer, binding) => ({ binding, resource: { buffer } }));
+  return device.createBindGroup({ layout, entries });
+}
+
 /**
  * Submits a program some number of times, in one compute pass.
- * This loop is the only part of a step that is too hot for Python.
  *
  * @param {GPUDevice} device
  * @param {[GPUComputePipeline, GPUBindGroup, number, number, number][]} steps

@@ -16,7 +16,7 @@ from jird.layers.basic import (
 )
 from jird.layers.recurrent import GatedConvolution, GatedDeltaNet
 from jird.layers.rotary import Rotary
-from jird.layers.step import HostLookup, InputIds, Step
+from jird.layers.step import HostLookup, InputIds, Step, look_up
 
 __all__ = [
     "MLP",
@@ -36,6 +36,7 @@ __all__ = [
     "Rotary",
     "Step",
     "activation",
+    "look_up",
     "project",
     "split",
 ]

@@ -77,10 +77,15 @@ class Rotary:
             )
         return cls(frequencies, axes, amplitude, long)
 
-    def table(self, positions: Array) -> Array:
-        """Cosines, then sines, for all positions, [context] or [context, 3]. WGSL's are too imprecise."""
+    def table(self, positions: Array, context: int = 0) -> Array:
+        """Cosines, then sines, for positions [tokens] or [tokens, 3]. WGSL's are too imprecise.
+
+        Give the `context` if the positions are only a part of it.
+        """
         # The keys in a cache are rotated already, so a sequence cannot change its frequencies as it grows.
-        frequencies = self.long[1] if self.long and len(positions) > self.long[0] else self.frequencies
+        frequencies = (
+            self.long[1] if self.long and (context or len(positions)) > self.long[0] else self.frequencies
+        )
         each = positions[:, None] if positions.ndim == 1 else positions[:, self.axes]
         angles = each.astype(np.float32) * frequencies
         return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) * self.amplitude)

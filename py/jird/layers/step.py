@@ -5,10 +5,26 @@ from collections.abc import Hashable
 import numpy as np
 
 from jird.errors import UnsupportedError
-from jird.graph import Q8, Cache, CacheWrite, Constant, Cursor, Positions, Rope, Slot, Tensor, Weight
+from jird.graph import (
+    Q8,
+    Cache,
+    CacheWrite,
+    Constant,
+    Cursor,
+    Gather,
+    PagedCursor,
+    Positions,
+    Rope,
+    Slot,
+    Tensor,
+    Weight,
+)
 from jird.layers.rotary import Rotary
 
-SNAPSHOTS = 2  # saved copies of what cannot be truncated: recurrent state and ring buffers
+SNAPSHOTS = 2  # the fewest saved copies of what cannot be truncated: recurrent state and ring buffers
+FIRST_ROWS = 512  # of the paged KV caches, after loading
+USUAL_CONTEXT = 4096  # what memory is estimated for, and the dtype chosen by, unless a context is given
+MAX_RING = 1024  # a longer window is paged, since a ring and its snapshots are allocated whole
 MIN_SLACK, MAX_SLACK = 16, 512  # a ring buffer's rows beyond its window, for the tokens of one step
 
 
@@ -28,15 +44,21 @@ class HostLookup(Slot):
         self.table = table
 
 
+def look_up(table: Weight, ids: Tensor) -> Tensor:
+    return Gather(table, ids) if table.on_device else HostLookup(table, ids)
+
+
 class Step:
     """Graphs traced with one Step share its RoPE tables, KV caches and recurrent states.
 
-    Without a cache dtype there are no caches, and each step starts from an empty state.
+    Without a cache dtype there are no caches, and each step starts from an empty state. Under a
+    `PagedCursor`, a cache or a state is a pool that sequences share, and its runner decides its size.
     """
 
-    def __init__(self, context: int, cache_dtype: str | None) -> None:
+    def __init__(self, context: int, cache_dtype: str | None, room: int = 0) -> None:
         self.context, self.cache_dtype = context, cache_dtype
-        self.tables: dict[Rotary, Constant] = {}
+        self.room = room  # the most bytes of the caches and the states; by default, those of one context
+        self.tables: dict[Rotary, Constant | Slot] = {}  # a runner fills a slot as far as it needs
         self.caches: dict[Hashable, Cache] = {}
         self.states: dict[Hashable, Slot] = {}
         self.rings: dict[Cache, int] = {}  # the most rows that each cache with a window needs
@@ -47,7 +69,9 @@ class Step:
         return Positions(x)
 
     def apply_rope(self, x: Tensor, rotary: Rotary, size: int = 0, interleaved: bool = False) -> Tensor:
-        if rotary not in self.tables:
+        if rotary not in self.tables and isinstance(x.cursor, PagedCursor):
+            self.tables[rotary] = Slot((self.context, 2 * len(rotary.frequencies)), np.float32)
+        elif rotary not in self.tables:
             self.tables[rotary] = Constant(rotary.table(np.arange(self.context)))
         return Rope(x, self.tables[rotary], size, interleaved)
 
@@ -59,9 +83,12 @@ class Step:
                 f"{head_size}. Omit kv_dtype."
             )
         if self.cache_dtype and key not in self.caches:
+            window = window if window <= MAX_RING else 0
             slack = min(max(window, MIN_SLACK), MAX_SLACK)
             rows = min(window + slack, self.context) if window else self.context
-            cache = self.caches[key] = Cache(x.shape[0], rows, x.width, self.cache_dtype)
+            paged = rows == self.context and isinstance(x.cursor, PagedCursor)
+            cache = Cache(x.shape[0], 1 if paged else rows, x.width, self.cache_dtype, paged)
+            self.caches[key] = cache
             if window:
                 self.rings[cache] = window + slack
             if rows < self.context:

@@ -2,14 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 from jird.errors import RequestError, UnsupportedError
-from jird.loading.plan import LoadPlan
 from jird.models import LanguageModel
 from jird.runtime.decoder import Decoder
-from jird.runtime.lora import Adapted
+from jird.runtime.lora import Lora
 from jird.weights import Checkpoint
 from jird.weights.adapter import LoraAdapter
 from jird.weights.opening import read_adapter
@@ -20,6 +19,7 @@ class Adapters:
     known: dict[str, LoraAdapter] = field(default_factory=dict)
     active: str | None = None
     token: str | None = field(default=None, repr=False)
+    _matched: dict[str, Lora] = field(default_factory=dict)  # those of `known` that have been used
 
     @classmethod
     async def choose(cls, checkpoint: Checkpoint, choice: object, token: str | None) -> Self:
@@ -35,39 +35,44 @@ class Adapters:
             )
         return adapters
 
-    def applied(self, plan: LoadPlan[Any]) -> LoadPlan[Any]:
-        if self.active is None:
-            return plan
-        network = Adapted(_require_language(plan.sizing.network), self.known[self.active])
-        return replace(plan, sizing=replace(plan.sizing, network=network))
+    def lora(self, network: object, name: str | None) -> Lora | None:
+        """The adapter of this name, for the model's network. No name, or an empty one, is the bare model."""
+        if not name:
+            return None
+        if name not in self.known:
+            names = ", ".join(map(repr, sorted(self.known))) or "none"
+            raise RequestError(f"The model has no adapter {name!r:.100}; it has {names}. Attach it first.")
+        if name not in self._matched:
+            self._matched[name] = Lora(_require_language(network), self.known[name])
+        return self._matched[name]
 
     async def attach(self, decoder: Decoder, choice: object, name: str | None) -> None:
         if not (name is None or (name and isinstance(name, str))):
             raise RequestError(f"An adapter's name must be a string, not {name!r}.")
         name, adapter = await self._find(choice, name)
-        await self._switch(decoder, name, adapter)
+        lora = self.lora(decoder.network, name) if self.known.get(name) is adapter else None
+        lora = lora or Lora(decoder.network, adapter)
 
-    async def detach(self, decoder: Decoder) -> None:
-        if self.active:
-            await self._switch(decoder, None, None)
-
-    async def _switch(self, decoder: Decoder, name: str | None, adapter: LoraAdapter | None) -> None:
-        async def change() -> None:
-            old = decoder.network
-            base = old.base if isinstance(old, Adapted) else old
-            network = Adapted(base, adapter) if adapter else base
+        async def activate() -> None:
+            old, decoder.lora = decoder.lora, lora
             try:
-                decoder.set_network(network)
+                decoder.upload(lora)
+                decoder.unload_loras()
                 await decoder.compile()
             except BaseException:
+                decoder.lora = old
                 if not decoder.closed:
-                    decoder.set_network(old)
+                    decoder.unload_loras(keep=0)
                 raise
-            self.active = name
-            if name and adapter:
-                self.known[name] = adapter
+            self.active, self.known[name], self._matched[name] = name, adapter, lora
 
-        await decoder.execute(change)
+        await decoder.execute(activate)
+
+    async def detach(self, decoder: Decoder) -> None:
+        async def deactivate() -> None:
+            self.active = decoder.lora = None
+
+        await decoder.execute(deactivate)
 
     async def _find(self, choice: object, name: str | None) -> tuple[str, LoraAdapter]:
         """The name and the adapter for a source or a known name. A source is named by its last part."""

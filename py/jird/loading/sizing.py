@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -11,10 +11,11 @@ from jird.compiler import FusedWeight
 from jird.errors import ContextError, DeviceError
 from jird.graph import Cache, Tensor, Weight, in_order
 from jird.layers import HostLookup, Step
+from jird.layers.step import USUAL_CONTEXT
 from jird.loading.component import Component
 from jird.weights import DTYPES, Weights
 
-DEFAULT_CONTEXT = 4096
+DEFAULT_CONTEXT = 32768
 MIN_CONTEXT = 512  # the shortest that is chosen to save memory
 PROSE_NAMES = {"vision": "vision encoder", "codec": "audio codec"}
 # What a refusal suggests, with the bytes that each needs at the least: on a GPU, and on the CPU.
@@ -32,8 +33,9 @@ class Sizing:
     weights: list[Weight]
     outputs: Sequence[Tensor]  # of small graphs that read all the weights
     dtype: str
-    nbytes: int  # of the weights, the caches and the states
-    within_budget: bool  # at the context that was wanted
+    fixed: int  # the bytes of the weights, and of all else that does not grow with use
+    nbytes: int  # with the caches and the states too, for the context that was given or else a usual one
+    within_budget: bool  # with those
 
 
 @dataclass(frozen=True)
@@ -78,49 +80,65 @@ def fit(
     longest = build(candidates[0]).network.max_context
     if context and context > longest:
         raise ContextError(f"This model's context is at most {longest:,}, not {context:,}.")
-    wanted = context or min(DEFAULT_CONTEXT, longest)
-    chosen = build(
-        next((each for each in candidates if build(each).nbytes(wanted) <= budget), candidates[-1])
-    )
-    within_budget = chosen.nbytes(wanted) <= budget
-    if not (context or within_budget):
-        # The budget is a guess. A model that no context would bring within it is not crippled for its sake.
-        room = budget if chosen.longest(budget) >= min(MIN_CONTEXT, wanted) else limit
-        wanted = wanted if room is None else min(wanted, max(chosen.longest(room), MIN_CONTEXT))
-    if limit is not None and chosen.nbytes(wanted) > limit:
+    usual = context or min(USUAL_CONTEXT, longest)
+    chosen = build(next((each for each in candidates if build(each).nbytes(usual) <= budget), candidates[-1]))
+    # The KV cache grows with use, so a model is refused only if a short context does not fit.
+    least = min(MIN_CONTEXT, usual)
+    if limit is not None and chosen.nbytes(least) > limit:
         place = "On this device" if on_gpu else "On the CPU"
         if component.name:
             raise DeviceError(
-                f"{place} the model's {PROSE_NAMES[component.name]} needs {_amount(chosen.nbytes(wanted))}, "
+                f"{place} the model's {PROSE_NAMES[component.name]} needs {_amount(chosen.nbytes(least))}, "
                 f"and {_amount(limit)} is left beside the model. "
-                "Load the model with a shorter context or a narrower dtype, or choose a smaller one."
+                "Load the model with a narrower dtype, or choose a smaller one."
             )
         raise DeviceError(
-            f"{place} this model needs {_amount(chosen.nbytes(wanted))} "
-            f"at {chosen.dtype} with a context of {wanted:,}, and {_amount(limit)} is available. "
-            + _advice(build, candidates[-1], wanted, limit, on_gpu)
+            f"{place} this model needs {_amount(chosen.nbytes(least))} at {chosen.dtype}, "
+            f"and {_amount(limit)} is available. " + _advice(build, candidates[-1], least, limit, on_gpu)
         )
-    step = Step(wanted, chosen.probe.cache_dtype)
+    if not context:
+        # The budget is a guess. A model that no context would bring within it is not crippled for its sake.
+        fitting = chosen.longest(budget)
+        if fitting < least:
+            fitting = usual if limit is None else min(usual, chosen.longest(limit))
+        probe = chosen.probe
+        # Past its first context, longrope would change the answers to short prompts too.
+        unextended = (rotary.long[0] for rotary in probe.tables if rotary.long)
+        context = min(
+            DEFAULT_CONTEXT if probe.caches or probe.states else usual, longest, fitting, *unextended
+        )
+    if on_gpu:
+        chosen = _with_tables(chosen, component, budget - chosen.nbytes(context))
+    total = max(budget, chosen.nbytes(context))
+    room = (total if limit is None else min(total, limit)) - chosen.fixed
     return Sizing(
         chosen.network,
-        step,
+        Step(context, chosen.probe.cache_dtype, room),
         chosen.weights,
         chosen.outputs,
         chosen.dtype,
-        chosen.nbytes(wanted),
-        within_budget,
+        chosen.fixed,
+        min(chosen.nbytes(min(usual, context)), chosen.fixed + room),
+        within_budget=chosen.nbytes(usual) <= budget,
     )
 
 
+def _with_tables(chosen: _Candidate, component: Component[Any], spare: int) -> _Candidate:
+    """Moves the tables onto the GPU if they fit, so that no step waits for the host to look up their rows."""
+    tables = [weight for weight in chosen.weights if weight.is_table]
+    if not 0 < (nbytes := sum(FusedWeight((table,)).whole().nbytes for table in tables)) <= spare:
+        return chosen
+    for table in tables:
+        table.on_device = True
+    probe = Step(1, chosen.probe.cache_dtype)
+    return replace(chosen, outputs=component.trace(chosen.network, probe), fixed=chosen.fixed + nbytes)
+
+
 def _advice(build: Callable[[str], _Candidate], dtype: str, context: int, limit: int, on_gpu: bool) -> str:
-    """The smallest change that fits: a narrower dtype, a shorter context, or another model."""
-    dtypes = [dtype, *(each for each in ("q8", "q4") if on_gpu and DTYPES[each].bits < DTYPES[dtype].bits)]
-    for each in dtypes:
-        if build(each).nbytes(context) <= limit:
+    """The smallest change that fits: a narrower dtype, or another model."""
+    for each in ("q8", "q4") if on_gpu else ():
+        if DTYPES[each].bits < DTYPES[dtype].bits and build(each).nbytes(context) <= limit:
             return f'It fits with dtype="{each}".'
-    for each in dtypes:
-        if (longest := build(each).longest(limit)) >= MIN_CONTEXT:
-            return f'It fits with dtype="{each}" and context={longest // 256 * 256}.'
     fitting = [name for name, needs in SMALLER_MODELS.items() if needs[0 if on_gpu else 1] <= limit]
     advice = f"Choose a smaller model, such as {fitting[0]}" if fitting else "Choose a smaller model"
     return advice + ("." if on_gpu else ", or a device with WebGPU.")

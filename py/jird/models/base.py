@@ -1,11 +1,11 @@
 """What every language model is: an embedding, a stack of layers, a norm and a head."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
-from jird.graph import Array, Cursor, Slot, Tensor, Weight
+from jird.graph import Cursor, Slot, Tensor
 from jird.layers import Embedding, InputIds, Linear, Step
 from jird.weights import Config, Weights
 
@@ -28,7 +28,6 @@ class LanguageModel:
     accepts_embeddings = False  # whether a prompt may give some tokens' embeddings, such as an image's
     # Some files also hold a tied head's copy, frequencies that the config already gives, or other models.
     ignored: tuple[str, ...] = ("lm_head.weight", "rotary_emb.inv_freq")
-    own_weights: Mapping[Weight, Array] = {}  # the values of weights that are in no checkpoint
 
     def __call__(self, ids: Tensor, step: Step) -> Tensor:
         """Token ids [batch, tokens] to the last layer's output."""

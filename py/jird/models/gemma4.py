@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from jird.graph import Constant, Permute, Tensor
-from jird.layers import AttentionConfig, HostLookup, Linear, Norm, RMSNorm, Step, project
+from jird.layers import AttentionConfig, Linear, Norm, RMSNorm, Step, look_up, project
 from jird.models import gemma3
 from jird.models.base import merge_embeddings
 from jird.models.gemma3 import FULL, SLIDING, Gemma, layer_types
@@ -123,7 +123,7 @@ class Gemma4(Gemma):
 
     def layer_inputs(self, ids: Tensor, x: Tensor) -> list[Tensor]:
         projected = self.per_layer_projection_norm(self.per_layer_model_projection(x) * self.width**-0.5)
-        looked_up = HostLookup(self.embed_tokens_per_layer, ids) * self.size**0.5
+        looked_up = look_up(self.embed_tokens_per_layer, ids) * self.size**0.5
         inputs = (projected + looked_up) * 0.5**0.5
         return [Permute(inputs, columns) for columns in self.columns]
 

@@ -1,27 +1,33 @@
-"""The forward pass of a causal language model, over the next tokens of a sequence."""
+"""The programs of a causal language model: a chunk of one sequence, or one token of each of several."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from jird.compiler import Backend
-from jird.graph import Array, Attention, Cursor, Linear, Slot, Tensor, in_order
+from jird.graph import Array, Attention, Kept, Last, Linear, Sample, Slot, Tensor, in_order
 from jird.layers import HostLookup, InputIds, Step
+from jird.layers.step import USUAL_CONTEXT
 from jird.models import LanguageModel
-from jird.runtime.prompt import Row, Token
+from jird.runtime.batch import DecodeBatch
+from jird.runtime.kv_cache import KvCache, SequenceState
+from jird.runtime.lora import Lora, adapt
+from jird.runtime.prompt import Prompt, Row, Token
 from jird.runtime.runner import ModelRunner
-from jird.runtime.sequence import SequenceState
 from jird.weights.tables import Tables
 
 SHORT_CHUNK = 16  # a follow-up turn is often this short, and is better off without the large tiles
+ROPE_ROWS = 1024  # that are computed at a time
+MAX_LORAS = 4  # that stay on the device while no request uses them
 
 
 @dataclass(frozen=True)
 class StepGraph:
     ids: Slot
     outputs: tuple[Tensor, ...]  # the result, and then other values to keep
+    gates: tuple[tuple[Lora, Slot], ...] = ()  # with several adapters: 1 for each sequence that has this one
 
     @property
     def output(self) -> Tensor:
@@ -39,30 +45,60 @@ class CausalRunner(ModelRunner):
     def __init__(self, network: LanguageModel, step: Step, tables: Tables | None = None) -> None:
         super().__init__()
         self.network, self.step, self.tables = network, step, tables
-        self.cursor = Cursor()
-        self.next_id = Slot((1, 1), np.int32, self.cursor)  # the input of a step of one token
-        self._traces: dict[int, tuple[Slot, Tensor]] = {}
-        self._token_flops = _token_flops(self.trace(1)[1])  # tracing also declares the caches and the states
+        self.lora: Lora | None = None  # the active adapter, for the requests that name none
+        self.single = DecodeBatch(1, step.context, network.vocabulary)  # a prefill runs in it too
+        self.cursor = self.single.cursor
+        self._batches = {1: self.single}
+        self._graphs: dict[object, StepGraph] = {}
+        # Tracing also declares the caches and the states.
+        nodes = [node for node in in_order(self.graph(1).outputs) if node.cursor]
+        self._linears = [2 * node.width * node.x.width for node in nodes if isinstance(node, Linear)]
+        self._attention = [node for node in nodes if isinstance(node, Attention)]
+
+    def required_graphs(self) -> Iterator[Sequence[Tensor]]:
+        yield from (self.graph(tokens, self.lora).outputs for tokens in self.chunks)
+        if self.cache.stateful:
+            yield self.cache.copies
 
     def allocate(self, backend: Backend) -> None:
         super().allocate(backend)
-        self.sequence = SequenceState(self.step, self)
+        self.cache = KvCache(self.step, self, self.step.room or self.step.nbytes(self.step.context))
+        self._loras: list[Lora] = []  # on the device, the least recently used first
+        self._rope: tuple[Array | None, int] = None, 0  # whose positions the tables hold, and how many
+
+    async def compile(self) -> None:
+        await self.cache.allocate()
+        await super().compile()
+
+    def write_own_weights(self) -> None:
+        self.upload(self.lora)
+
+    def forget(self) -> None:
+        self.cache.clear()
+
+    def held_bytes(self) -> int:
+        return self.cache.nbytes + sum(lora.nbytes for lora in self._loras)
 
     @property
     def chunks(self) -> list[int]:
         """The sizes of the runner's steps, in tokens."""
-        chunk = (tuning := self.backend.tuning).chunk
-        while chunk > SHORT_CHUNK and chunk * self._token_flops > tuning.dispatch_flops:
-            chunk //= 2
-        chunk = min(chunk, self.step.max_tokens)
+        chunk = min(self.most_tokens(USUAL_CONTEXT), self.step.max_tokens)
         return sorted({1, min(SHORT_CHUNK, chunk), chunk})
 
-    def write_own_weights(self) -> None:
-        for weight, values in self.network.own_weights.items():
-            self.backend.write_weight(weight, values)
+    def most_tokens(self, keys: int) -> int:
+        """How long a chunk may be with so many keys before it, so that no watchdog ends it."""
+        attention = [4 * node.width * min(node.capacity, keys) for node in self._attention]
+        # The work for one token in the largest dispatch, which may be two linears, or a tenth of all.
+        flops = max(2 * max(self._linears, default=0), *attention, sum(self._linears + attention) / 10)
+        chunk = (tuning := self.backend.tuning).chunk
+        while chunk > SHORT_CHUNK and chunk * flops > tuning.dispatch_flops:
+            chunk //= 2
+        return chunk
 
-    def forget(self) -> None:
-        self.sequence.clear()
+    def batch(self, size: int) -> DecodeBatch:
+        if size not in self._batches:
+            self._batches[size] = DecodeBatch(size, self.step.context, self.network.vocabulary)
+        return self._batches[size]
 
     def ids(self, tokens: int) -> Slot:
         """The input of a step of several tokens."""
@@ -70,27 +106,97 @@ class CausalRunner(ModelRunner):
             return InputIds(tokens, self.network.width, self.cursor)
         return Slot((1, tokens), np.int32, self.cursor)
 
-    def trace(self, tokens: int) -> tuple[Slot, Tensor]:
-        """The input of a step of up to so many tokens, and the last layer's output. It is traced once."""
-        if tokens not in self._traces:
-            ids = self.next_id if tokens == 1 else self.ids(tokens)
-            self._traces[tokens] = ids, self.network(ids, self.step)
-        return self._traces[tokens]
+    def graph(self, tokens: int, lora: Lora | None = None, sampled: bool = True) -> StepGraph:
+        """A step of up to so many tokens of one sequence. It ends in the next token, or in their logits."""
+        if (key := (tokens, lora, sampled)) not in self._graphs:
+            network, ids = adapt(self.network, lora), self.single.ids if tokens == 1 else self.ids(tokens)
+            x = network(ids, self.step)
+            logits = network.head(Last(x) if sampled and tokens > 1 else x)
+            self._graphs[key] = StepGraph(ids, self._sample(logits, self.single) if sampled else (logits,))
+        return self._graphs[key]
 
-    async def forward(self, graph: StepGraph, tokens: Sequence[Token]) -> None:
-        """Queues a step over the tokens that follow the cached ones."""
-        start, ids = len(self.sequence.tokens), [int(token) for token in tokens]
+    def batch_graph(self, batch: DecodeBatch, loras: Collection[Lora | None]) -> StepGraph:
+        """A step of one token for each of several sequences, which have these adapters among them."""
+        if batch is self.single:
+            return self.graph(1, next(iter(loras)))
+        if (key := (batch, frozenset(loras))) not in self._graphs:
+            network = self.network
+            gates = tuple((lora, Slot((batch.size, 1, 1), np.float32)) for lora in set(loras) if lora)
+            for lora, gate in gates:
+                network = adapt(network, lora, gate)
+            logits = network.head(network(batch.ids, self.step))
+            self._graphs[key] = StepGraph(batch.ids, self._sample(logits, batch), gates)
+        return self._graphs[key]
+
+    def sampler_graph(self, lora: Lora | None) -> StepGraph:
+        """The sampler alone, after `graph(1, lora, sampled=False)`."""
+        if (key := ("sampler", lora)) not in self._graphs:
+            logits = Kept(self.graph(1, lora, sampled=False).output)
+            self._graphs[key] = StepGraph(self.single.ids, self._sample(logits, self.single)[:1])
+        return self._graphs[key]
+
+    def restrict(self, logits: Tensor) -> Tensor:
+        """The logits as the sampler is to see them."""
+        return logits
+
+    def upload(self, *loras: Lora | None) -> None:
+        """Puts adapters on the device. The next program that is compiled finds out if they did not fit."""
+        for lora in filter(None, loras):
+            if lora in self._loras:
+                self._loras.remove(lora)
+            if not self.backend.filled.issuperset(lora.weights):
+                for weight, values in lora.weights.items():
+                    self.backend.write_weight(weight, values)
+            self._loras.append(lora)
+
+    def unload_loras(self, keep: int = MAX_LORAS) -> None:
+        """Frees the least recently used adapters, and with them all programs. Nothing may be running."""
+        if unused := [
+            lora for lora in self._loras[: max(len(self._loras) - keep, 0)] if lora is not self.lora
+        ]:
+            kept = self.graph(1)
+            self.release_programs(keep=kept.outputs)
+            self._graphs, self._batches = {(1, None, True): kept}, {1: self.single}
+            for lora in unused:
+                self._loras.remove(lora)
+                self.backend.free(lora.weights)
+
+    def fill_rope(self, prompt: Prompt, length: int) -> None:
+        """Makes the RoPE tables hold the positions of a sequence, for so many tokens."""
+        positions, filled = self._rope
+        if positions is not prompt.positions:
+            filled = 0
+        if length > filled:
+            length = min(length + -length % ROPE_ROWS, self.step.context)
+            for rotary, table in self.step.tables.items():
+                assert isinstance(table, Slot)
+                rows = rotary.table(prompt.all_positions(length)[filled:], self.step.context)
+                self.backend.write(table, rows, filled * table.width)
+            self._rope = prompt.positions, length
+
+    async def forward(self, graph: StepGraph, sequence: SequenceState, count: int, prompt: Prompt) -> None:
+        """Queues a step over the next tokens of a running sequence, which has rows for them."""
+        start = sequence.length
+        self.upload(sequence.lora)
         program = await self.program(graph.outputs)
+        await self.write_tokens(graph, sequence.tokens[start : start + count])
+        self.fill_rope(prompt, start + count)
+        self.single.place(self.backend, 0, sequence, start, count)
+        sequence.sound = False
+        await program(1, keys=start + count)
+        sequence.length, sequence.sound = start + count, True
+
+    async def write_tokens(self, graph: StepGraph, tokens: Sequence[Token]) -> None:
+        ids = [int(token) for token in tokens]
         for lookup in graph.lookups:
             assert self.tables
             self.backend.write(lookup, await self.wait(self.tables.rows(lookup.table, ids)))
         if isinstance(graph.ids, InputIds):
             self._write_embeddings(graph.ids, tokens)
-        await self.sequence.begin_step()
-        self.backend.write(graph.ids, np.array(ids))
-        self.backend.write(self.cursor, np.array([start, len(tokens)]))
-        await program(1, keys=start + len(tokens))
-        self.sequence.end_step(tokens)
+        self.backend.write(graph.ids, np.array(ids, np.int32))
+
+    def _sample(self, logits: Tensor, batch: DecodeBatch) -> tuple[Tensor, Tensor]:
+        return Sample(self.restrict(logits), batch.cursor, batch.ids, batch.sampler), logits
 
     def _write_embeddings(self, ids: InputIds, tokens: Sequence[Token]) -> None:
         given = np.array([isinstance(token, Row) for token in tokens])
@@ -99,12 +205,3 @@ class CausalRunner(ModelRunner):
             rows: Array = np.zeros((len(tokens), ids.rows.width), np.float32)
             rows[given] = [token.values for token in tokens if isinstance(token, Row)]
             self.backend.write(ids.rows, rows)
-
-
-def _token_flops(output: Tensor) -> float:
-    """What bounds a prefill chunk: the work for one token in the largest dispatch, or a tenth of all."""
-    nodes = [node for node in in_order([output]) if node.cursor]
-    linears = [2 * node.width * node.x.width for node in nodes if isinstance(node, Linear)]
-    attention = [4 * node.width * node.k.shape[1] for node in nodes if isinstance(node, Attention)]
-    # Two linears may be one dispatch.
-    return max(2 * max(linears), *attention, sum(linears + attention) / 10)

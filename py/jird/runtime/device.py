@@ -11,7 +11,7 @@ from typing import Any
 from jird import host
 from jird.compiler import Backend, GpuBackend, Tuning, autotune, selftest
 from jird.compiler.kernel import fingerprint
-from jird.compiler.tuning import Tile
+from jird.compiler.tuning import AnyTile, SubgroupTile, Tile
 from jird.errors import DeviceError
 from jird.graph import Tensor
 
@@ -74,13 +74,17 @@ async def examine(
         if known:
             tuned = known.tuning
         elif not gpu.adapter.software:
-            try:
-                tuned = await autotune.tune(test_gpu, usual, _quiet(gpu))
-            except DeviceError:  # the self-test will say why
-                test_gpu = await _another_device(test_gpu)
+            for fast in dict.fromkeys([tuple(autotune.fast_tiles(gpu.adapter)), ()]):
+                try:
+                    tuned = await autotune.tune(test_gpu, usual, fast, _quiet(gpu))
+                    break
+                except DeviceError:  # Unless a fast tile is the cause, the self-test will name it.
+                    test_gpu = await _another_device(test_gpu)
+        unrounded = replace(tuned, fast_matmul=None, fast_sparse_matmul=None)
         plain = replace(usual, subgroup=1, dispatch_flops=tuned.dispatch_flops)
+        ways = tuned, unrounded, plain
         submits = SUBMITS[SUBMITS.index(tuned.submit) :]
-        for tuning in dict.fromkeys(replace(each, submit=n) for n in submits for each in (tuned, plain)):
+        for tuning in dict.fromkeys(replace(each, submit=n) for n in submits for each in ways):
             passed = known.passed if known and tuning == known.tuning else ()
             untried = {name: trial for name, trial in trials.items() if name not in passed}
             start = time.perf_counter()
@@ -126,9 +130,12 @@ async def _stored() -> dict[str, Calibration]:
 
 
 def _tuning(fields: dict[str, Any]) -> Tuning:
-    return replace(
-        Tuning(**fields), matmul=Tile(*fields["matmul"]), sparse_matmul=Tile(*fields["sparse_matmul"])
-    )
+    tiles: dict[str, Any] = {name: _tile(*each) for name, each in fields.items() if isinstance(each, list)}
+    return Tuning(**fields | tiles)
+
+
+def _tile(first: Any, *rest: Any) -> AnyTile:
+    return SubgroupTile(host.MatrixUnit(*first), *rest) if isinstance(first, list) else Tile(first, *rest)
 
 
 async def _load(adapter: host.AdapterInfo) -> Calibration | None:

@@ -1,15 +1,24 @@
-"""What passes between a reply and the decoder at each step, beside the tokens."""
+"""What passes between a reply and the scheduler at each step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jird.graph import Array
+from jird.runtime.batch import Sampled
 
 
-@dataclass
+@dataclass(eq=False)
 class LogitsProcessor:
+    """Steers the sampler. `accept` may change all but `bias` and `keeps_logits`."""
+
     bias: Mapping[int, float] = field(default_factory=dict)
-    allowed: Array | None = None  # a bool for each token, or None for all
-    stepwise: bool = False  # each step waits for the reader, who may change `allowed`
+    # A bool for each token, or None for all. Another array undoes the steps that ran ahead under this one.
+    allowed: Array | None = None
+    stepwise: bool = False  # no step runs ahead, since `allowed` is likely to change
     keeps_logits: bool = False  # which makes it stepwise too
     logits: Array | None = None  # that the latest token was sampled from
+    forced: list[int] = field(default_factory=list)  # tokens that come next without being sampled
+    stopped: bool = False
+
+    async def accept(self, sampled: Sampled) -> None:
+        """Hears each token as it arrives."""

@@ -11,19 +11,34 @@ from jird.models.rewritten import Rewritten
 from jird.weights.adapter import LoraAdapter, factor_names
 
 
-class Adapted(Rewritten):
+class Lora:
+    """An adapter that is matched to a network, with the weights that stand for its factors."""
+
     def __init__(self, base: LanguageModel, adapter: LoraAdapter) -> None:
-        super().__init__(base)
         self.adapter = match_modules(adapter, matrices(base))
-        self.weights = {name: Weight(name, array.shape, F32) for name, array in self.adapter.arrays.items()}
-        self.own_weights = {self.weights[name]: array for name, array in self.adapter.arrays.items()}
+        self.named = {name: Weight(name, array.shape, F32) for name, array in self.adapter.arrays.items()}
+        self.weights = {self.named[name]: array for name, array in self.adapter.arrays.items()}
+        self.nbytes = sum(weight.nbytes for weight in self.weights)
+
+
+class Adapted(Rewritten):
+    """A `gate` [batch, 1, 1] is 1 for the sequences that have the adapter, and 0 for the others."""
+
+    def __init__(self, base: LanguageModel, lora: Lora, gate: Tensor | None = None) -> None:
+        super().__init__(base)
+        self.lora, self.gate = lora, gate
 
     def change(self, node: Tensor) -> Tensor:
-        if not isinstance(node, Linear) or (module := _module(node.weight)) not in self.adapter.factors:
+        adapter = self.lora.adapter
+        if not isinstance(node, Linear) or (module := _module(node.weight)) not in adapter.factors:
             return node
-        a, b = (self.weights[name] for name in factor_names(module))
-        x = node.x.x if isinstance(node.x, Permute) else node.x
-        return node + Linear(Linear(x, a), b) * self.adapter.scale
+        a, b = (self.lora.named[name] for name in factor_names(module))
+        low = Linear(node.x.x if isinstance(node.x, Permute) else node.x, a)
+        return node + Linear(low * self.gate if self.gate else low, b) * adapter.scale
+
+
+def adapt(network: LanguageModel, lora: Lora | None, gate: Tensor | None = None) -> LanguageModel:
+    return Adapted(network, lora, gate) if lora else network
 
 
 def matrices(network: LanguageModel) -> dict[str, Weight]:

@@ -40,6 +40,8 @@ class Prompt:
     positions: Array | None = None
     # How many tokens the next turn's prompt is sure to start with. By default, all but the last.
     stable_prefix: int | None = None
+    system_prefix: int = 0  # how many tokens other chats with the same system prompt start with
+    forked: bool = False  # whether several replies will start from it
 
     @classmethod
     def of(cls, prompt: "Prompt | Sequence[int]") -> "Prompt":
@@ -61,5 +63,9 @@ class Prompt:
 
 
 def common_prefix_length(a: Sequence[object], b: Sequence[object]) -> int:
-    """The length of the longest prefix that the two share."""
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    """The length of the longest prefix that two lists, or two tuples, share."""
+    length, most = 0, min(len(a), len(b))
+    for size in (256, 16, 1):  # slices are compared in C
+        while length + size <= most and a[length : length + size] == b[length : length + size]:
+            length += size
+    return length

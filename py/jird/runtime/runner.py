@@ -2,7 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -35,6 +36,7 @@ class ModelRunner(ABC):
         self._locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
         self._needs_reload = False
         self.closed = False
+        self.waiting = 0  # calls of `execute`, for the one that is under way to end
 
     @abstractmethod
     def required_graphs(self) -> Iterable[Sequence[Tensor]]:
@@ -60,12 +62,16 @@ class ModelRunner(ABC):
     def forget(self) -> None:  # noqa: B027 (most keep nothing)
         """Stops trusting what earlier requests left on the device."""
 
+    def held_bytes(self) -> int:
+        """The memory that it holds now and that its load plan does not fix, such as a KV cache."""
+        return 0
+
     async def execute(self, work: Callable[[], Awaitable[T]], progress: Callable[[], int] = lambda: 0) -> T:
-        """Does a request's work, one request at a time. If the device is lost, reloads and does it again.
+        """Does some work with the device to itself. If the device is lost, reloads and does it again.
 
         A second loss is final, unless `progress` has changed since the reload.
         """
-        async with self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+        async with self._turn():
             reloaded_at = None
             while True:
                 self.require_open()
@@ -77,7 +83,6 @@ class ModelRunner(ABC):
                     return await work()
                 except DeviceError:
                     self.forget()
-                    _release(self._unchecked)
                     self._needs_reload = self.backend.lost
                     if not self._needs_reload or reloaded_at == progress():
                         raise
@@ -136,6 +141,19 @@ class ModelRunner(ABC):
             self._unchecked.clear()
             self.backend.close()
 
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        lock = self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+        self.waiting += 1
+        try:
+            await lock.acquire()
+        finally:
+            self.waiting -= 1
+        try:
+            yield
+        finally:
+            lock.release()
+
     async def _compile(self, graphs: Iterable[Sequence[Tensor]]) -> None:
         """Compiles graphs side by side, so that the driver works on all their pipelines at once.
 
@@ -147,8 +165,12 @@ class ModelRunner(ABC):
                 self._unchecked[key] = await self.backend.compile(key, self.submits(key))
 
         keys = [key for key in map(tuple, graphs) if key not in self.programs]
-        await self.wait(together(*map(build, keys)))
-        await self.wait(self.backend.check())
+        try:
+            await self.wait(together(*map(build, keys)))
+            await self.wait(self.backend.check())
+        except DeviceError:
+            _release(self._unchecked)
+            raise
         self.programs |= {key: self._unchecked.pop(key) for key in keys}
 
     async def _reload(self) -> None:

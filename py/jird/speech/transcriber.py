@@ -9,8 +9,8 @@ import numpy as np
 
 from jird.audio.pauses import RATE
 from jird.errors import CheckpointError, ContextError
-from jird.generation.logprobs import log_softmax
 from jird.graph import Array, Sampling, Tensor
+from jird.graph.sampling import log_softmax
 from jird.layers import Step
 from jird.loading.component import Component
 from jird.models import ModelSpec

@@ -18,7 +18,7 @@ from jird.loading.upload import upload
 from jird.models import LanguageModel
 from jird.models.base import trace_step
 from jird.results import Progress
-from jird.runtime.lora import Adapted, matrices
+from jird.runtime.lora import Adapted, Lora, matrices
 from jird.train import scratch
 from jird.train.base import BaseModel
 from jird.train.results import RunEstimate
@@ -129,7 +129,9 @@ class TrainingTarget:
         if "://" in base:  # a query may grant access, and adapters are shared
             base = base.partition("?")[0]
         self.adapter = LoraAdapter(factors, settings.lora, settings.lora_alpha, base)
-        return Trainer(Adapted(network, self.adapter), settings.hparams, list(self.adapter.arrays))
+        return Trainer(
+            Adapted(network, Lora(network, self.adapter)), settings.hparams, list(self.adapter.arrays)
+        )
 
     def _in_layers(self, weights: list[Weight]) -> Iterator[Weight]:
         layers = {weight: int(found[1]) for weight in weights if (found := LAYER.search(weight.name))}

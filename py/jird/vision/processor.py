@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jird import host
 from jird.errors import CheckpointError, ContextError, RequestError
 from jird.graph import Array
 from jird.loading.component import Component
@@ -41,6 +42,7 @@ class ImageProcessor:
     load: Loader
     settings: Config
     encoder: VisionEncoder | None = None
+    held_bytes: int = 0  # by the encoder
     cache: dict[Key, EncodedImage] = field(default_factory=dict)  # the latest last
 
     @classmethod
@@ -138,7 +140,10 @@ class ImageProcessor:
     async def _encode(self, key: Key, pixels: Array, decoder: Decoder, report: Report) -> EncodedImage:
         """Encodes an image. It runs under the decoder's lock, so two requests never load two encoders."""
         if self.encoder is None:
-            self.encoder = await self.load(self.plan_encoder(), "gpu" if self.on_gpu else "cpu", report)
+            plan = self.plan_encoder()
+            await decoder.cache.limit(self._room_beside(plan.sizing.nbytes))
+            self.encoder = await self.load(plan, "gpu" if self.on_gpu else "cpu", report)
+            self.held_bytes = plan.sizing.nbytes
             if decoder.closed:
                 self.close()
         if key not in self.cache:
@@ -149,6 +154,13 @@ class ImageProcessor:
                 )
             self.cache[key] = EncodedImage(self._grid(pixels), rows)
         return self.cache[key]
+
+    def _room_beside(self, encoder_bytes: int) -> int:
+        """What the KV cache may take from now on. It keeps what the encoder's plan has left for it."""
+        sizing = self.model.sizing
+        limit = host.memory_limit(self.on_gpu)
+        left = sizing.step.room if limit is None else limit - sizing.fixed - encoder_bytes
+        return min(left, sizing.step.room)
 
     def _update_cache(self, latest: dict[Key, EncodedImage], max_tokens: int) -> None:
         self.cache = {key: image for key, image in self.cache.items() if key not in latest} | latest

@@ -17,7 +17,7 @@ from jird.io.files import Bytes, Origin
 from jird.weights.tensors import FLOATS, TensorInfo
 
 PIECE_BYTES = 8 << 20
-TABLE_BYTES = 1 << 20  # in a piece of a table that stays off the device: a lookup reads all of it
+TABLE_BYTES = 1 << 20  # in a piece of a table: a lookup by the host reads all of it
 MAX_SLICES = 16  # in a piece; each is two submits
 MAX_READS = 8
 _FORMAT = attrgetter("name", "bits", "group", "refits", "affine")  # spelled out, so that keys last
@@ -106,8 +106,8 @@ def plan(weights: Iterable[Weight], tensors: Mapping[str, TensorInfo], limit: in
     pieces: list[Piece] = []
     tables: list[Piece] = []
     for weight in sorted(weights, key=lambda weight: (tensors[weight.name].file, tensors[weight.name].start)):
-        for weight_slice in _cut(weight, tensors[weight.name], limit if weight.on_device else TABLE_BYTES):
-            if not weight.on_device:
+        for weight_slice in _cut(weight, tensors[weight.name], TABLE_BYTES if weight.is_table else limit):
+            if weight.is_table:
                 tables.append(Piece((weight_slice,)))
             elif pieces and _fits(longer := Piece((*pieces[-1].slices, weight_slice)), limit):
                 pieces[-1] = longer

@@ -90,7 +90,7 @@ class Weights:
         weight = self.matrix(name, rows, width)
         if (encoding := self.stored[weight.name].encoding) and encoding.transposed:
             raise UnsupportedError(f"{weight.name} is quantised by column, so its rows cannot be looked up.")
-        weight.on_device = False
+        weight.is_table, weight.on_device = True, False
         return weight
 
     def _stored(self, name: str) -> TensorInfo:

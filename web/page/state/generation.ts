@@ -4,12 +4,13 @@ import { signal } from "@preact/signals";
 import type { Model, Progress, Reply, ReplyEvent } from "../../jird.js";
 import { filesForPrompt } from "./documents.ts";
 import type { Header, Message } from "./format.ts";
+import { toast } from "./notices.ts";
 import { type Paced, pacer } from "./progress.ts";
 import { buildPrompt, nameImage, type Prompt } from "./prompt.ts";
 import { sampling, thinking } from "./settings.ts";
 
-/** The load of the model's vision encoder, which the reply has had to wait for. */
-export const visionLoad = signal<Paced | undefined>(undefined);
+/** What the reply is waiting for: the load of the model's vision encoder, or the prefill of a long prompt. */
+export const preparation = signal<Paced | undefined>(undefined);
 
 /** Yields the reply after each event. One that has text already is continued. */
 export async function* generate(
@@ -40,13 +41,17 @@ export async function* generate(
       const partial = continued ? [partialMessage(reply, crowded ? room / 2 / written : 1)] : [];
       const messages = [...prompt.messages, ...partial];
       const next = accumulator(reply, prompt, model.info.context);
-      for await (const event of model.events(messages, options)) yield next(event);
+      for await (const event of model.events(messages, options)) {
+        preparation.value = undefined;
+        if (event.type === "done") for (const title of event.reply.notices) toast({ title });
+        yield next(event);
+      }
       return;
     } catch (error) {
       nameImage(error as Error, prompt);
       if ((error as Error).name !== "ContextError" || minDropped < 0) throw error;
     } finally {
-      visionLoad.value = undefined;
+      preparation.value = undefined;
     }
   }
 }
@@ -75,7 +80,7 @@ function requestOptions({ info }: Model, reply: Message) {
     splitSpecialTokens: true,
     repetitionDetection: true as const,
     onProgress(progress: Progress) {
-      visionLoad.value = pace(progress);
+      preparation.value = pace(progress);
     },
   };
 }

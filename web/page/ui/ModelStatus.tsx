@@ -17,6 +17,7 @@ const PHASES = {
   files: "Reading the model's files",
   weights: "Loading weights",
   compile: "Compiling",
+  prefill: "Reading the prompt",
 };
 
 const dismissed = signal("");

@@ -6,9 +6,9 @@ import { treeOf } from "../state/chats.ts";
 import { answering, ask } from "../state/conversation.ts";
 import { running } from "../state/engine.ts";
 import { isBlank, type Message } from "../state/format.ts";
-import { visionLoad } from "../state/generation.ts";
+import { preparation } from "../state/generation.ts";
 import { enqueue, queue } from "../state/replies.ts";
-import { count, facts } from "../state/words.ts";
+import { count, facts, number } from "../state/words.ts";
 import { Button, CopyButton, IconButton } from "./controls.tsx";
 import { Passages, SearchProgress } from "./Documents.tsx";
 import { Markdown } from "./Markdown.tsx";
@@ -43,7 +43,7 @@ export function Reply({ chat, message, isLast }: Props & { isLast: boolean }) {
         </p>
       )}
       {place === 0 && <SearchProgress chat={chat} />}
-      {place === 0 && !tokens && <Looking chat={chat} message={message} />}
+      {place === 0 && <Preparing chat={chat} message={message} />}
       {thinking?.trim() && (
         <details class="thinking">
           <summary>
@@ -109,12 +109,20 @@ export function NoReply({ onRetry }: { onRetry: () => void }) {
   );
 }
 
-function Looking({ chat, message }: Props) {
-  const state = visionLoad.value;
-  if (!running.value || !(state || treeOf(chat).get(message.parent)?.images)) return null;
+function Preparing({ chat, message }: Props) {
+  const state = preparation.value;
+  if (state?.phase === "prefill") {
+    return (
+      <label class="remark preparing">
+        Reading the chat: {number(state.loaded)} of {count(state.total, "token")}
+        <progress value={state.loaded / state.total} />
+      </label>
+    );
+  }
+  if (!running.value || message.tokens || !(state || treeOf(chat).get(message.parent)?.images)) return null;
   if (state?.phase !== "weights" || !state.total) return <p class="remark">Looking…</p>;
   return (
-    <label class="remark vision-load">
+    <label class="remark preparing">
       Loading the part of the model that sees: {arrived(state)}
       <progress value={state.loaded / state.total} />
     </label>

@@ -19,7 +19,7 @@ for _module in pkgutil.iter_modules(__path__):  # each adds its rules
 def lower(outputs: Sequence[Tensor], tuning: Tuning, layout: Layout) -> list[Dispatch]:
     """The dispatches that compute the outputs, in order. Some are only for a short context, or a long one."""
     builder = Builder(outputs, tuning, layout)
-    for group in fuse(outputs, layout, tuning.matvec_tokens):
+    for group in fuse(outputs, layout, tuning):
         if isinstance(group, Single) and group.epilogue:
             builder.epilogues[group.node] = group.epilogue
         op = group.node if isinstance(group, Single) else group

@@ -35,6 +35,7 @@ def prepare(builder: Builder, group: HeadOps) -> None:
         "size": size,
         "heads": x.width // size,
         "context": group.store.shape[1] if group.store else None,
+        "paged": bool(group.store and group.store.cache.paged),
     }
     grid = (ceil(x.width // size * ceil(size, 4), THREADS), x.shape[1])
     builder.emit("attention/prepare_heads", x, grid, operands, constants)
@@ -61,12 +62,15 @@ def decode(builder: Builder, group: CachedAttention) -> None:
     if builder.tuning.lanes_per_row == 1:
         _serial(builder, node, operands | {"out": out}, steps)
         return
-    tuning, keys = builder.tuning, min(node.k.shape[1], node.window or node.k.shape[1])
-    most = min(tuning.splits, ceil(keys, KEY_TILE)) if keys > tuning.unsplit else 1
+    tuning, keys = builder.tuning, min(node.capacity, node.window or node.capacity)
+    most = min(tuning.splits, ceil(keys, KEY_TILE))
+    large = size * min(node.heads // node.kv_heads, 4) >= tuning.large_heads
+    fewest = min(most, max(tuning.unsplit // KEY_TILE, 1)) if large else 1
+    most = most if keys > tuning.unsplit else fewest
     # The keys of causal attention grow with the context, so a step picks one of two forms when it runs.
     forms: dict[Context, int] = {"any": most}
-    if most > 1 and node.causal:
-        forms = {"short": 1, "long": most}
+    if most > fewest and node.causal:
+        forms = {"short": fewest, "long": most}
     for context, splits in forms.items():
         partials = Scratch(node.shape[0] * node.heads * splits * (ceil(size, 4) + 1) * 16)
         result: Operands = {"partials": partials} if splits > 1 else {"out": out}
@@ -119,11 +123,11 @@ def _steps(builder: Builder, name: str, heads: HeadOps, size: int, operands: Ope
 def _constants(node: Attention) -> dict[str, Hashable]:
     assert node.head_size <= 512, "a workgroup has a thread for each vec4 of a head"
     shape = {"size": node.head_size, "heads": node.heads, "group": node.heads // node.kv_heads}
-    mask = {"context": node.k.shape[1], "causal": node.causal, "window": node.window}
+    mask = {"context": node.k.shape[1], "paged": node.paged, "causal": node.causal, "window": node.window}
     reach = {"reach": node.reach} if isinstance(node, PackedAttention) else {}
     return {**shape, **mask, **reach, "scale": node.scale}
 
 
 def _work(node: Attention) -> Work:
     batch, tokens, width = node.shape
-    return Work(2 * node.k.nbytes // node.k.shape[1], 4 * batch * tokens * width, per_key=True)
+    return Work(2 * batch * node.k.shape[2] * node.k.dtype.itemsize, 4 * batch * tokens * width, per_key=True)

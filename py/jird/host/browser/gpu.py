@@ -19,8 +19,8 @@ from jird.host.gpu import (
     AdapterInfo,
     Command,
     Gpu,
+    MatrixUnit,
     Replay,
-    group_entries,
     layout_entries,
 )
 from jird.io.files import Bytes
@@ -28,6 +28,7 @@ from jird.together import shielded
 
 SCOPES = ("validation", "internal", "out-of-memory")  # the last is popped first, and explains the others
 OUT_OF_MEMORY = "The GPU is out of memory. Use a smaller model, dtype or context."
+SUBGROUP_MATRIX = "chromium-experimental-subgroup-matrix"
 REPORTED_LIMITS = (
     "maxStorageBuffersPerShaderStage",
     "maxComputeWorkgroupStorageSize",
@@ -47,14 +48,16 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         {} if portable else {name: min(getattr(adapter.limits, name), most) for name, most in wanted.items()}
     )
     offered = set(js.Array.from_(adapter.features))
-    features = [] if portable else sorted(offered & {"subgroups", "timestamp-query"})
+    features = [] if portable else sorted(offered & {"shader-f16", "subgroups", "timestamp-query"})
+    info = adapter.info
+    unit = _matrix_unit(info, "shader-f16" in features) if features and SUBGROUP_MATRIX in offered else None
+    features += [SUBGROUP_MATRIX] if unit else []
     try:
         device = await adapter.requestDevice(plain({"requiredLimits": limits, "requiredFeatures": features}))
     except JsException as error:
         raise DeviceError(
             f"The browser would not open the GPU ({error.message}). Reload the page."
         ) from error
-    info = adapter.info
     described = AdapterInfo(
         name=" ".join(filter(None, [info.vendor, info.architecture, info.description])) or "WebGPU",
         software=bool(getattr(info, "isFallbackAdapter", False)),
@@ -62,27 +65,39 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         workgroup_bytes=device.limits.maxComputeWorkgroupStorageSize,
         subgroup=getattr(info, "subgroupMinSize", 4) if "subgroups" in features else 1,
         timestamps="timestamp-query" in features,
+        f16="shader-f16" in features,
+        matrix_unit=unit,
         details={
             "driver": js.navigator.userAgent,
             "features": sorted(offered),
             "limits": {name: getattr(adapter.limits, name) for name in (*sizes, *REPORTED_LIMITS)},
         },
     )
-    return BrowserGpu(device, described, await _replay())
+    return BrowserGpu(device, described, await _glue())
 
 
-async def _replay() -> Any:
+def _matrix_unit(info: Any, f16: bool) -> MatrixUnit | None:
+    """The largest that sums in f32, with f16 factors if there is a choice."""
+    units = (
+        MatrixUnit(each.componentType == "f16", each.M, each.N, each.K, info.subgroupMaxSize)
+        for each in info.subgroupMatrixConfigs
+        if each.resultComponentType == "f32" and {each.M, each.N, each.K} <= {8, 16}
+    )
+    return max((unit for unit in units if f16 or not unit.half), default=None)
+
+
+async def _glue() -> Any:
     """Jird's worker registers replay.js, to need no eval. Any other page evaluates the wheel's copy."""
     if glue := worker_glue():
-        return glue.replay
+        return glue
     source = resources.files("jird.host").joinpath("replay.js").read_text()
-    return (await run_js(f'import("data:text/javascript,{quote(source)}")')).replay
+    return await run_js(f'import("data:text/javascript,{quote(source)}")')
 
 
 class BrowserGpu(Gpu):
-    def __init__(self, device: Any, adapter: AdapterInfo, replay: Any) -> None:
+    def __init__(self, device: Any, adapter: AdapterInfo, glue: Any) -> None:
         super().__init__(adapter)
-        self.device, self.queue, self.replay = device, device.queue, replay
+        self.device, self.queue, self.replay, self.bind_group = device, device.queue, glue.replay, glue.bind
         self.layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}  # of a bind group, and of its pipeline
         self.failure: str | None = None
         self.noting: asyncio.Future[None] | None = None
@@ -100,6 +115,12 @@ class BrowserGpu(Gpu):
             source = source.transfer(source.byteLength + padding)
         self.queue.writeBuffer(buffer, offset, source)
         source.transfer(0)  # frees it now, rather than when the collector comes round
+
+    def copy(self, pairs: Sequence[tuple[Any, Any]]) -> None:
+        encoder = self.device.createCommandEncoder()
+        for source, target in pairs:
+            encoder.copyBufferToBuffer(source, 0, target, 0, min(source.size, target.size))
+        self.queue.submit(plain([encoder.finish()]))
 
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         if (key := tuple(writable)) not in self.layouts:
@@ -119,8 +140,7 @@ class BrowserGpu(Gpu):
 
     def bind(self, pipeline: Any, buffers: Sequence[Any], grid: tuple[int, int, int]) -> Command:
         layout, compiled = pipeline
-        group = self.device.createBindGroup(plain({"layout": layout, "entries": group_entries(buffers)}))
-        return Command(compiled, group, grid)
+        return Command(compiled, self.bind_group(self.device, layout, *buffers), grid)
 
     def program(self, commands: Sequence[Command]) -> Replay:
         steps = plain([(pipeline, group, *grid) for pipeline, group, grid in commands])

@@ -16,7 +16,6 @@ from jird.host.gpu import (
     Command,
     Gpu,
     Replay,
-    group_entries,
     layout_entries,
 )
 from jird.io.files import Bytes, to_bytes
@@ -46,7 +45,7 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
     if not portable:
         limits |= {name: min(adapter.limits[name], LARGEST_BINDING) for name in sizes}
         limits[workgroup] = min(adapter.limits[workgroup], LARGEST_WORKGROUP)
-    features = set() if portable else adapter.features & {"subgroup", "timestamp-query"}
+    features = set() if portable else adapter.features & {"shader-f16", "subgroup", "timestamp-query"}
     with _reported():
         device = adapter.request_device_sync(required_limits=limits, required_features=list(features))
     described = AdapterInfo(
@@ -56,6 +55,7 @@ async def open_gpu(portable: bool = False) -> Gpu | None:
         workgroup_bytes=limits[workgroup],
         subgroup=MIN_SUBGROUP if "subgroup" in features else 1,
         timestamps="timestamp-query" in features,
+        f16="shader-f16" in features,
         details={
             "driver": adapter.info["description"],
             "features": sorted(adapter.features),
@@ -89,6 +89,13 @@ class NativeGpu(Gpu):
         with _reported(self):
             self.device.queue.write_buffer(buffer, offset, data + bytes(-len(data) % 4))
 
+    def copy(self, pairs: Sequence[tuple[Any, Any]]) -> None:
+        with _reported(self):
+            encoder = self.device.create_command_encoder()
+            for source, target in pairs:
+                encoder.copy_buffer_to_buffer(source, 0, target, 0, min(source.size, target.size))
+            self.device.queue.submit([encoder.finish()])
+
     async def pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Any:
         source = source.replace("enable subgroups;", "")  # naga has the functions, but not the directive
         with _reported(self):
@@ -102,7 +109,8 @@ class NativeGpu(Gpu):
     def bind(self, pipeline: Any, buffers: Sequence[Any], grid: tuple[int, int, int]) -> Command:
         layout, compiled = pipeline
         with _reported(self):
-            group = self.device.create_bind_group(layout=layout, entries=group_entries(buffers))
+            entries = [{"binding": i, "resource": {"buffer": buffer}} for i, buffer in enumerate(buffers)]
+            group = self.device.create_bind_group(layout=layout, entries=entries)
         return Command(compiled, group, grid)
 
     def program(self, commands: Sequence[Command]) -> Replay:

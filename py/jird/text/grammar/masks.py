@@ -2,6 +2,7 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -22,12 +23,21 @@ class GrammarMatcher(Protocol):
     async def allowed(self) -> Array:
         """A bool for each token, and a last one for whether the reply may end here."""
 
+    def forced_bytes(self) -> bytes:
+        """The text that must come next. It may be empty."""
+
     def accept(self, token: int) -> bool: ...
     def close(self) -> None: ...
 
 
-class GrammarVocabulary(Protocol):
+class GrammarVocabulary(ABC):
+    def __init__(self, tokens: Sequence[bytes]) -> None:
+        self.tokens, self.lengths = tokens, np.array([len(token) for token in tokens], np.int32)
+
+    @abstractmethod
     async def matcher(self, grammar: Grammar) -> GrammarMatcher: ...
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
@@ -46,9 +56,11 @@ def _bools(bits: bytes, count: int) -> Array:
     return np.unpackbits(np.frombuffer(bits, np.uint8), count=count, bitorder="little").view(bool)
 
 
-class _LlGuidance:
+class _LlGuidance(GrammarVocabulary):
     def __init__(self, tokens: Sequence[bytes]) -> None:
         import llguidance
+
+        super().__init__(tokens)
 
         class Tokens(SimpleNamespace):
             def __call__(self, text: bytes) -> list[int]:
@@ -78,6 +90,9 @@ class _LlGuidanceMatcher:
             raise _too_complex(self.matcher.get_error())
         return _bools(bits, self.count)
 
+    def forced_bytes(self) -> bytes:
+        return bytes(self.matcher.compute_ff_bytes())
+
     def accept(self, token: int) -> bool:
         return self.matcher.try_consume_tokens([token]) == 1
 
@@ -85,7 +100,7 @@ class _LlGuidanceMatcher:
         pass
 
 
-class _XGrammar:
+class _XGrammar(GrammarVocabulary):
     """xgrammar tries every token at every place in a grammar, and each length of a string is a place.
 
     So a grammar with limits on length is matched twice. The whole vocabulary meets it without the limits. The
@@ -94,6 +109,7 @@ class _XGrammar:
     """
 
     def __init__(self, script: Any, tokens: Sequence[bytes]) -> None:
+        super().__init__(tokens)
         self.texts = [token.decode(errors="replace") for token in tokens]
         is_odd = re.compile(r'[\0-\x1f"\\<>\ufffd]|^$').search
         self.odd = np.array([index for index, text in enumerate(self.texts) if is_odd(text)], np.int32)
@@ -132,6 +148,10 @@ class _XGrammarMatcher:
             exact = _bools((await self.exact.getNextTokenBitmask()).to_bytes(), words.few + 1)
             allowed &= exact[words.places] | ~(words.is_odd | in_a_string)
         return np.append(allowed, may_end)
+
+    def forced_bytes(self) -> bytes:
+        """xgrammar's bytes arrive as text, in which a part of a character is U+FFFD."""
+        return str(self.loose.findJumpForwardString()).partition("\ufffd")[0].encode()
 
     def accept(self, token: int) -> bool:
         words = self.vocabulary
