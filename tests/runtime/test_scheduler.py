@@ -130,6 +130,23 @@ async def test_eight_requests_share_their_steps(tiny, device, steps):
     assert 8 in steps["sizes"]
 
 
+@pytest.mark.parametrize(
+    ("length", "sizes"), [(25, [16, 16]), (90, [64, 16, 16]), (230, [128, 128]), (180, [128, 64])]
+)
+async def test_a_prompt_goes_in_chunks_that_suit_its_length(tiny, monkeypatch, length, sizes):
+    model, forward, seen = await open_model(tiny[0]), CausalRunner.forward, []
+    backend, text = model._decoder.backend, (SYSTEM * 4)[:length]
+    backend.tuning = replace(backend.tuning, chunk=64, long_chunk=128)
+
+    def note_size(self, graph, *rest):
+        seen.append(graph.ids.shape[1])
+        return forward(self, graph, *rest)
+
+    monkeypatch.setattr(CausalRunner, "forward", note_size)
+    assert (await model.complete(text, max_tokens=4)).token_ids == greedy(tiny[1], model, text, 4)
+    assert seen == sizes
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("options", [{"n": 4, "temperature": 1}, {"beams": 4}], ids=["n", "beams"])
 async def test_forks_feed_the_prompt_once(tmp_path, family, options, steps):

@@ -27,10 +27,19 @@ STEP = {"f32": 0, "f16": 2**-10, "q8": 2 / 255}
 def tunings(adapter):
     """What a GPU starts with, the other choices that it may get, and what a software adapter gets."""
     usual = Tuning.of(replace(adapter, software=False))
-    deep = Tile(2, 16 if adapter.workgroup_bytes >= 32 << 10 else 8)
+    roomy = adapter.workgroup_bytes >= 32 << 10
+    deep, long = Tile(2, 16 if roomy else 8), {"chunk": 32, "long_chunk": 128} if roomy else {}
     return {
         "gpu": usual,
-        "tuned": replace(usual, unorm=False, busy_threads=1, matmul=Tile(2, 8), sparse_matmul=deep),
+        "tuned": replace(
+            usual,
+            unorm=False,
+            adjacent_lanes=16,
+            busy_threads=1,
+            matmul=Tile(2, 8),
+            sparse_matmul=deep,
+            **long,
+        ),
         "small tile": replace(usual, matmul=Tile(2, 4), sparse_matmul=Tile(2, 4)),
         "software": Tuning.of(replace(adapter, software=True)),
     }
@@ -102,7 +111,7 @@ async def check_fast_tiles(open_gpu):
     """Returns the tiles that this adapter has, which have then passed."""
     gpu = await open_gpu()
     for tuning in (fast := fast_tunings(gpu.adapter)):
-        for name in MATMULS:
+        for name in MATMULS + PREFILL_ATTENTIONS:
             await check(name, gpu, tuning)
     gpu.close()
     return [each.fast_matmul for each in fast]
@@ -267,7 +276,7 @@ def ring_attention(b, tokens, window, readers):
 
 @case(window=[0, 150])
 def large_heads(b, window):
-    """They are split in a short context too, among fewer workgroups than in a long one."""
+    """They are split in a short context too."""
     b.tuning = replace(b.tuning, unsplit=192, large_heads=16)
     x = b.x(1, 20, (170, 3))
     q, k, v = (b.linear(x, 8 * heads) for heads in (4, 2, 2))
@@ -406,6 +415,18 @@ def prefill_attention(b, size, encoding):
     return self_attention(b, 37, (95, 0), size, 3, encoding)
 
 
+@case(size=[32, 96], window=[0, 50])
+def rising_scores(b, size, window):
+    """Later keys outscore earlier ones by far more than f16 could hold, and so do some queries' values."""
+    b.tolerance = max(b.tolerance, 2 * STEP["f16"])
+    q = b.x(70, 2 * size, (130, 3))
+    b.slots[q][..., ::size] = np.arange(70)[:, None] % 3 * 2**17
+    keys = b.normal(2, 200, size) / 4
+    keys[..., 0] = np.arange(200) // 8 * 2**-14
+    k, v = (b.cache(each, "f16") for each in (keys, b.normal(2, 200, size)))
+    return [g.Attention(q, k, v, size, 0.25, window=window)]
+
+
 @case(shape=[(6, 1), (24, 7), (64, 3), (128, 2), (512, 4)], encoding=["f16", "f32"])
 def decode_attention(b, shape, encoding):
     return self_attention(b, 1, (133, 0), *shape, encoding, normed=shape[0] != 64)
@@ -480,4 +501,9 @@ SAMPLE = [
 assert set(SAMPLE) <= set(CASES)
 MATMULS = [
     name for name in CASES if re.fullmatch(r".*linear-.*-(75|150)|gated_mlp-70.*|linear_out_of.*", name)
+]
+PREFILL_ATTENTIONS = [
+    name
+    for name in CASES
+    if re.fullmatch(r"prefill_att.*f16|rising_scores.*|(paged|q8)_attention-37.*", name)
 ]

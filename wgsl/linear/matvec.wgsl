@@ -40,7 +40,12 @@ fn inverse_rms(squares: f32) -> f32 {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
+    // With several tokens, loading x costs more than loading the weights. So only ADJACENT lanes of a row are
+    // neighbours. The next threads take other rows, and read the same x.
+    const ADJACENT = {{ adjacent }}u;
+    const ROW_GROUPS = THREADS / LANES;
+    let thread = index / ADJACENT % ROW_GROUPS * LANES + index / (ADJACENT * ROW_GROUPS) * ADJACENT + index % ADJACENT;
     let live = live_tokens(group.z);
     let token = group.x * TILE;
     if token >= live { return; }

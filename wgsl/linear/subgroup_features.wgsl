@@ -1,3 +1,3 @@
 enable subgroups;
 enable chromium_experimental_subgroup_matrix;
-{{ "enable f16;" if tile.unit.half }}
+{{ "enable f16;" if unit.half }}

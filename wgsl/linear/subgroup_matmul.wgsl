@@ -1,5 +1,6 @@
 // A projection of many tokens, where the GPU has subgroup matrices. a is the tokens, and b the weights.
 
+#set unit = tile.unit
 #include "linear/subgroup_features.wgsl"
 #include "common/bindings.wgsl"
 #include "linear/weights.wgsl"

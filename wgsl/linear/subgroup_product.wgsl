@@ -9,7 +9,6 @@
 // The workgroup walks the depth in stages. It puts a stage of both factors in workgroup memory as they are stored,
 // and fetches the next while it multiplies. Each subgroup keeps a block of the tile's sums in subgroup matrices.
 
-#set unit = tile.unit
 #set half = unit.half
 #include "linear/staged.wgsl"
 

@@ -1,5 +1,6 @@
 // What matmul_gradient.wgsl computes, where the GPU has subgroup matrices.
 
+#set unit = tile.unit
 #include "linear/subgroup_features.wgsl"
 #include "common/bindings.wgsl"
 #include "common/epilogue.wgsl"

@@ -12,6 +12,7 @@ from jird.compiler.kernel import Dispatch
 from jird.compiler.linker import Launch, Linker
 from jird.compiler.tuning import AnyTile, SubgroupTile, Tile, Tuning
 from jird.host import AdapterInfo, Gpu
+from jird.host.gpu import LARGEST_WORKGROUP
 
 T = TypeVar("T", bound=Hashable)
 LONGEST_DISPATCH = 0.1  # seconds
@@ -20,7 +21,8 @@ TILES = (Tile(1, 8), Tile(2, 8), Tile(2, 16), SMALL_TILE)
 # The probes have 4-bit weights. On floats the small tile can lose by a third, so it must win clearly here.
 HANDICAPS: dict[Hashable, float] = {SMALL_TILE: 1.2}
 HALF_TILES = (Tile(1, 8, half=True), Tile(2, 4, half=True))
-SUBGROUP_SHAPES = ((64, 64, 32, 2, 2), (128, 128, 32, 2, 4))  # the other fields of a SubgroupTile
+SUBGROUP_SHAPES = ((64, 64, 32, 2, 2), (64, 64, 64, 2, 2), (128, 128, 32, 2, 4))  # the rest of a SubgroupTile
+LARGE_GPU, LONG_CHUNK = 15e12, 2048  # the FLOP/s from which a long prompt takes chunks of so many tokens
 FAST_HANDICAP = 1.1  # A tile that rounds more must be worth it.
 
 
@@ -72,8 +74,10 @@ async def tune(
     finally:
         linker.release()
     (sparse, fast_sparse), (dense, fast_dense) = best(few_speeds), best(many_speeds)
+    large = many_speeds[dense].flops > LARGE_GPU and gpu.adapter.workgroup_bytes >= LARGEST_WORKGROUP
     return replace(
         tuning,
+        long_chunk=LONG_CHUNK * large,
         unorm=min(ways, key=lambda way: ways[way].seconds),
         matmul=dense,
         sparse_matmul=sparse,

@@ -125,7 +125,8 @@ def _language_model(s: Synthetic) -> list[TrialRun]:
     chunk = s.slot(s.normal(1, PREFILL, WIDTH), s.paged_cursor(CONTEXT, (START, PREFILL)))
     # So many outputs take the other tile. These inputs are too large for f16, as some models' are.
     many = g.Linear(s.slot(s.normal(1, 288, HEAD) * 1e5, s.cursor((0, 288))), s.matrix(2048, HEAD, g.Q8))
-    return [TrialRun(step, STEPS), TrialRun(step, split=True), TrialRun([layer(chunk), many])]
+    few = g.Linear(_input(s, 5, WIDE), s.matrix(VOCABULARY, WIDE, g.Q4))
+    return [TrialRun(step, STEPS), TrialRun(step, split=True), TrialRun([layer(chunk), many, few])]
 
 
 def _matrix(format: g.Format, s: Synthetic) -> list[TrialRun]:

@@ -69,7 +69,10 @@ AnyTile = Tile | SubgroupTile
 class Tuning:
     binding_bytes: int = 128 << 20
     submit: int = 0  # dispatches in each awaited submit; 0 puts whole steps in one pass
-    chunk: int = 512  # the most tokens in one step of a prefill
+    chunk: int = 512  # the most tokens in a usual step of a prefill
+    long_chunk: int = (
+        0  # in one of a long prompt, if the GPU is so large that a usual step leaves it half idle
+    )
     dispatch_flops: float = 1e11  # the most work in one dispatch, so that no watchdog ends it
     matvec_tokens: int = 16  # longer steps use the tiled matmul
     splits: int = 32  # the most workgroups that share the context of one head while decoding
@@ -79,6 +82,7 @@ class Tuning:
 
     # The matvec
     lanes_per_row: int = 128  # the most, in a norm too; with 1, no kernel has barriers
+    adjacent_lanes: int = 4  # the most of them that are neighbours, when they take several tokens
     row_vecs: int = 2  # the most rows that those threads take, in fours
     matvec_tile: int = 4  # the most tokens that they take
     matvec_sums: int = 4  # the most vec4s of sums in a thread: its tokens times its rows, in fours

@@ -81,19 +81,31 @@ class CausalRunner(ModelRunner):
 
     @property
     def chunks(self) -> list[int]:
-        """The sizes of the runner's steps, in tokens."""
-        chunk = min(self.most_tokens(USUAL_CONTEXT), self.step.max_tokens)
+        """The sizes of the steps that are compiled at load, in tokens."""
+        chunk = self._most_tokens(USUAL_CONTEXT, self.backend.tuning.chunk)
         return sorted({1, min(SHORT_CHUNK, chunk), chunk})
 
-    def most_tokens(self, keys: int) -> int:
-        """How long a chunk may be with so many keys before it, so that no watchdog ends it."""
+    def next_chunk(self, start: int, left: int, alone: bool) -> tuple[int, int]:
+        """How many of the tokens that are left go in the next step, and that step's size.
+
+        A long chunk would hold up other sequences, so it is for one that is `alone`.
+        """
+        chunks, long = self.chunks, self.backend.tuning.long_chunk
+        if left <= 2 * SHORT_CHUNK:  # two short steps take less time than one with the large tiles
+            left = min(left, SHORT_CHUNK)
+        elif alone and 0 < long * 3 // 4 <= left and self._most_tokens(start, long) == long:
+            chunks.append(long)
+        count = min(left, self._most_tokens(start, chunks[-1]))
+        return count, next(size for size in chunks if size >= count)
+
+    def _most_tokens(self, keys: int, chunk: int) -> int:
+        """Shortens a chunk after so many keys until it suits the watchdog and the rings."""
         attention = [4 * node.width * min(node.capacity, keys) for node in self._attention]
         # The work for one token in the largest dispatch, which may be two linears, or a tenth of all.
         flops = max(2 * max(self._linears, default=0), *attention, sum(self._linears + attention) / 10)
-        chunk = (tuning := self.backend.tuning).chunk
-        while chunk > SHORT_CHUNK and chunk * flops > tuning.dispatch_flops:
+        while chunk > SHORT_CHUNK and chunk * flops > self.backend.tuning.dispatch_flops:
             chunk //= 2
-        return chunk
+        return min(chunk, self.step.max_tokens)
 
     def batch(self, size: int) -> DecodeBatch:
         if size not in self._batches:

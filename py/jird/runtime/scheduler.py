@@ -167,7 +167,8 @@ class Scheduler:
                 return
             decoding = min(waiting, key=lambda each: each.unfed)
             chunks = [submit.prefilled for submit in self.in_flight if submit.prefilled]
-            most = self.runner.chunks[-1] * (1 if any(each.can_decode for each in self.decodings) else 2)
+            largest = max([self.runner.chunks[-1], *chunks])
+            most = largest if any(each.can_decode for each in self.decodings) else 2 * largest
             if decoding.unfed > 1 and (sum(chunks) >= most or len(chunks) >= MAX_SUBMITS):
                 return
             try:
@@ -184,9 +185,10 @@ class Scheduler:
             return await self._queue_sampler(decoding)
         await runner.cache.reserve(sequence, len(tokens))
         stop = decoding.snapshots[0][0] if decoding.snapshots else len(tokens)
-        count = min(stop - start, runner.chunks[-1], runner.most_tokens(start))
-        least = max(count, 2 if isinstance(tokens[start], Row) else 1)
-        graph = runner.graph(next(size for size in runner.chunks if size >= least), decoding.lora)
+        count, size = runner.next_chunk(start, stop - start, alone=len(self.decodings) == 1)
+        if size == 1 and isinstance(tokens[start], Row):  # a step of one token takes only ids
+            size = runner.chunks[1]
+        graph = runner.graph(size, decoding.lora)
         runner.upload(decoding.lora)
         await runner.program(graph.outputs)
         self.loaded.pop(batch, None)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from jird.compiler.fusion import CachedAttention, HeadOps
 from jird.compiler.kernel import Context, Scratch, Work
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
-from jird.compiler.tuning import KEY_TILE
+from jird.compiler.tuning import KEY_TILE, SubgroupTile
 from jird.graph import Attention, Cursor
 from jird.graph.packed import PackedAttention
-
-QUERIES = 32  # in a workgroup of prefill_attention.wgsl
+from jird.host import MatrixUnit
 
 
 class HeadSteps(NamedTuple):
@@ -50,8 +49,25 @@ def prefill(builder: Builder, node: Attention) -> None:
     if builder.tuning.lanes_per_row == 1:
         _serial(builder, node, operands, (NO_STEPS,))
         return
-    grid = (node.heads, ceil(node.shape[1], QUERIES))
-    builder.emit("attention/prefill_attention", node, grid, operands, _constants(node), work=_work(node))
+    tuning, constants = builder.tuning, _constants(node)
+    if unit := _matrix_unit(builder, node):
+        name, queries = "attention/subgroup_attention", 64
+        constants["unit"] = unit
+    else:
+        # More queries share each key that is loaded, but only pay while there are workgroups to spare.
+        many = node.causal and node.head_size <= 128 and tuning.chunk < node.shape[1] <= tuning.long_chunk
+        name, queries = "attention/prefill_attention", 64 if many else 32
+    grid = (node.heads, ceil(node.shape[1], queries))
+    builder.emit(name, node, grid, operands, constants | {"queries": queries}, work=_work(node))
+
+
+def _matrix_unit(builder: Builder, node: Attention) -> MatrixUnit | None:
+    """The unit that the matmuls use, if it suits subgroup_attention.wgsl and the cache is rounded anyway."""
+    tile = builder.tuning.fast_matmul
+    if not (isinstance(tile, SubgroupTile) and tile.half and tile.unit.lanes == 2 * tile.unit.m):
+        return None
+    rounded = all(builder.view(x).encoding in ("f16", "q8") for x in (node.k, node.v))
+    return tile.unit if rounded and node.head_size in (32, 64, 96, 128) else None
 
 
 @lowers(CachedAttention)
@@ -63,14 +79,12 @@ def decode(builder: Builder, group: CachedAttention) -> None:
         _serial(builder, node, operands | {"out": out}, steps)
         return
     tuning, keys = builder.tuning, min(node.capacity, node.window or node.capacity)
-    most = min(tuning.splits, ceil(keys, KEY_TILE))
     large = size * min(node.heads // node.kv_heads, 4) >= tuning.large_heads
-    fewest = min(most, max(tuning.unsplit // KEY_TILE, 1)) if large else 1
-    most = most if keys > tuning.unsplit else fewest
+    most = min(tuning.splits, ceil(keys, KEY_TILE)) if large or keys > tuning.unsplit else 1
     # The keys of causal attention grow with the context, so a step picks one of two forms when it runs.
     forms: dict[Context, int] = {"any": most}
-    if most > fewest and node.causal:
-        forms = {"short": fewest, "long": most}
+    if most > 1 and node.causal and not large:
+        forms = {"short": 1, "long": most}
     for context, splits in forms.items():
         partials = Scratch(node.shape[0] * node.heads * splits * (ceil(size, 4) + 1) * 16)
         result: Operands = {"partials": partials} if splits > 1 else {"out": out}

@@ -108,12 +108,14 @@ def _matvec_shape(builder: Builder, shard: Shard, tokens: int) -> tuple[tuple[in
     row_vecs = min(tuning.row_vecs, max(tuning.matvec_sums // tile, 1))
     while row_vecs > 1 and shard.rows * lanes < 4 * row_vecs * tuning.busy_threads:
         row_vecs //= 2
-    threads = max(THREADS, lanes)
+    adjacent = min(tuning.adjacent_lanes, lanes) if tile > 1 else lanes
+    threads = min(max(THREADS, lanes, lanes * 32 // adjacent), 256)
     grid = ceil(tokens, tile), ceil(shard.rows, 4 * row_vecs * threads // lanes)
-    subgroup = min(tuning.subgroup, lanes)
+    subgroup = min(tuning.subgroup, adjacent)
     return grid, {
         "threads": threads,
         "lanes": lanes,
+        "adjacent": adjacent,
         "tile": tile,
         "row_vecs": row_vecs,
         "subgroup": subgroup,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import pairwise
 
 from jird.text.tokenizer import unicode
@@ -32,7 +33,7 @@ def read_pre_tokenizer(settings: object) -> PreTokenizer:
 
     def pre_tokenize(text: str, first: bool) -> list[str]:
         words = [text] if text else []
-        for step in steps:
+        for step in map(cache, steps):  # most words of a text are repeats
             words = [word for piece in words for word in step(piece, first) if word]
         return words
 
