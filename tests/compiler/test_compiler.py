@@ -4,17 +4,17 @@ from collections import Counter
 
 import pytest
 
-from jird import UnsupportedError
 from jird.compiler import Layout, Scratch, Shard, Tuning, lower
 from jird.layers import Step
 from jird.models import find_family, unknown_settings
 from jird.runtime.decoder import Decoder
 from jird.weights import DTYPES, Config, TensorInfo, Weights
 from jird.weights.checkpoint import read_quantisation
+from jird.weights.experts import stack_experts
 from jird.weights.gptq import Gptq
 from jird.weights.mlx import Mlx
 from kernel_cases import lowered
-from real_configs import settings_of, shapes_of, unquantised
+from real_configs import PUBLISHED, settings_of, shapes_of, unquantised
 from shared_files import shared
 
 DENSE = ["Qwen--Qwen3-0.6B", "Qwen--Qwen2.5-0.5B-Instruct", "meta-llama--Llama-3.2-1B-Instruct"]
@@ -39,6 +39,7 @@ def decoder_of(settings, dtype):
     """A file that is quantised already is taken at its shape."""
     settings = unquantised(settings)
     tensors = {name: TensorInfo("", "BF16", shape, 0, 0) for name, shape in shapes_of(settings).items()}
+    stack_experts(tensors)
     config = Config(settings)
     network = find_family(config)(config, Weights(tensors, DTYPES[dtype]))
     assert unknown_settings(config) == []
@@ -55,7 +56,7 @@ def test_decoding_takes_at_most_six_dispatches_a_layer(name):
     assert len({each.kernel for each in program}) <= 10
 
 
-@pytest.mark.parametrize("name", DENSE + OTHERS)
+@pytest.mark.parametrize("name", [*DENSE, *OTHERS, EXPERTS, *PUBLISHED])
 @pytest.mark.parametrize("dtype", [pytest.param("f32", marks=pytest.mark.full), "q4"])
 def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
     decoder = decoder_of(settings_of(name), dtype)
@@ -90,7 +91,7 @@ def test_a_large_embedding_is_split():
     assert [each.kernel.label for each in program[:3]] == ["gather", "gather", "matvec"]
 
 
-def test_every_dense_config_is_tried():
+def test_every_config_is_tried():
     assert {file.stem for file in shared("models/configs").glob("*.json")} - {*DENSE, *OTHERS} == {EXPERTS}
 
 
@@ -101,9 +102,14 @@ def test_activations_share_a_few_buffers():
     assert sum(memory.nbytes for memory in pool) < 30e6
 
 
-def test_another_family_is_refused_by_name():
-    with pytest.raises(UnsupportedError, match="qwen3_moe"):
-        find_family(Config(settings_of(EXPERTS)))
+@pytest.mark.parametrize(("binding_bytes", "dispatches"), [(1 << 30, 8), (128 << 20, 9)])
+def test_a_token_reads_only_its_experts(binding_bytes, dispatches):
+    """Qwen3-30B-A3B has 3.3 billion active weights, of which a token reads all but the embedding."""
+    decoder = decoder_of(settings := settings_of(EXPERTS), "q4")
+    program = lowered([decoder.graph(1).output], Tuning(binding_bytes=binding_bytes))
+    program = [each for each in program if each.context != "short"]
+    assert len(program) <= dispatches * settings["num_hidden_layers"] + 6
+    assert 3.0e9 < sum(each.work.flops for each in program) / 2 < 3.1e9
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,13 @@ VARIANTS = {
     "phi3": {"family": "phi3", "sliding_window": 37, "num_key_value_heads": 3},
     "qwen2": {"family": "qwen2", "dtype": torch.float16},
     "qwen3": {"family": "qwen3", "dtype": torch.bfloat16, "shard_size": "40KB", "rms_norm_eps": 0.01},
+    "qwen3-moe": {
+        "family": "qwen3_moe",
+        "norm_topk_prob": True,
+        "dtype": torch.bfloat16,
+        "shard_size": "90KB",
+    },
+    "lfm2-moe": {"family": "lfm2_moe", "routed_scaling_factor": 1.5},
     "qwen3.5": {"family": "qwen3_5", "dtype": torch.bfloat16},
     "qwen3.5-text": {
         "family": "qwen3_5_text",
@@ -123,7 +130,7 @@ async def test_f32_with_the_kernels_of_a_real_gpu(saved, gpu_kernels):
         "gemma3-text",
         "gemma4",
         "gpt2",
-        *map(slow, ["smollm3", "phi3"]),
+        *map(slow, ["smollm3", "phi3", "qwen3-moe", "lfm2-moe"]),
     ],
     indirect=True,
 )

@@ -50,6 +50,27 @@ SHAPES = {
     "phi3": {"hidden_size": 72, "num_attention_heads": 3, "num_key_value_heads": 1, "pad_token_id": None},
     "qwen2": {"hidden_size": 70, "num_attention_heads": 7, "num_key_value_heads": 1},
     "qwen3": {"hidden_size": 50, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 24},
+    "qwen3_moe": {
+        "hidden_size": 54,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "num_hidden_layers": 3,
+        "mlp_only_layers": [1],
+        "num_experts": 11,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 37,
+    },
+    "lfm2_moe": {
+        "hidden_size": 66,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "full_attention", "conv"],
+        "num_dense_layers": 1,
+        "num_experts": 6,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 35,
+    },
     "qwen3_5_text": {
         "hidden_size": 54,
         "num_attention_heads": 3,
@@ -97,6 +118,7 @@ SHAPES = {
     },
     "gpt2": {"hidden_size": 66, "num_attention_heads": 3, "n_inner": 101},
 }
+BUFFERS = "layer_scalar", "expert_bias"  # weights that are not parameters
 # The multimodal wrappers around those, each with the smallest of towers.
 TOWER = {"hidden_size": 32, "intermediate_size": 32}
 WRAPPERS = {
@@ -149,9 +171,9 @@ def save_tiny(folder, family="llama", dtype=torch.float32, shard_size="1GB", **s
         config = transformers.AutoConfig.for_model(family, **common | SHAPES[family] | settings)
     torch.manual_seed(0)
     model = loader.from_config(config)
-    scalars = [(name, value) for name, value in model.named_buffers() if name.endswith("layer_scalar")]
+    buffers = [(name, value) for name, value in model.named_buffers() if name.endswith(BUFFERS)]
     with torch.no_grad():
-        for name, parameter in [*model.named_parameters(), *scalars]:
+        for name, parameter in [*model.named_parameters(), *buffers]:
             if any(part in name for part in ("norm", "ln_", "layer_scalar")):
                 parameter.uniform_(0.5, 1.5)
                 # Keep attention as soft as a trained model's, or even PyTorch's f32 is not good to 2e-5.
@@ -164,7 +186,8 @@ def save_tiny(folder, family="llama", dtype=torch.float32, shard_size="1GB", **s
     model.generation_config.do_sample = False  # or the app would use the family's published settings
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     save_tokenizer(folder)
-    return loader.from_pretrained(folder, dtype=torch.float32).eval()
+    # The default kernel for experts refuses odd widths.
+    return loader.from_pretrained(folder, dtype=torch.float32, experts_implementation="eager").eval()
 
 
 def save_lora(folder, base, seed=0):

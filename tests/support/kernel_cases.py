@@ -395,6 +395,47 @@ def copy_state(b, width):
     return [g.CopyState(b.slot(b.normal(3, 2, width)), b.slot(np.int32([2, 0])))]
 
 
+@case(sizes=[("softmax", 7, 7), ("normalised", 301, 9), ("sigmoid", 32, 1), ("biased", 37, 4)])
+def route(b, sizes):
+    """The logits are rounded, so that some are equal."""
+    kind, experts, top_k = sizes
+    logits, bias = b.x(5, experts), b.vector(experts) if kind == "biased" else None
+    b.slots[logits] = np.round(b.slots[logits] * 4) / 2 - 1
+    routes = g.Route(
+        logits, top_k, kind in ("normalised", "biased"), kind in ("sigmoid", "biased"), bias, 2.5
+    )
+    return [g.Columns(routes, start, top_k) for start in (0, top_k)]
+
+
+def mixture(b, x, experts, top_k, inner, format):
+    """The first expert is a favourite, which fills several tiles, and the last is never chosen: poison."""
+    logits = b.normal(*x.shape[:2], experts) + np.float32([2, *[0] * (experts - 2), -99])
+    routes = g.Route(b.slot(logits, x.cursor), top_k, normalised=True)
+    gate, up = (b.matrix(experts * inner, x.width, format) for _ in range(2))
+    down = b.matrix(experts * x.width, inner, format)
+    for weight in gate, up, down:
+        b.words[weight][-weight.shape[0] // experts :] = 0xFFFFFFFF
+    return [x + g.Experts(b.norm(x), routes, gate, up, down)]
+
+
+@case(tokens=[5, 70], kind=[("q4", 45, 37), ("bf16", 160, 64)])
+def experts(b, tokens, kind):
+    format = next(format for format in FORMATS if format.name == kind[0])
+    return mixture(b, b.x(tokens, kind[1]), 7, 3, kind[2], format)
+
+
+@case(tokens=[1, 40])
+def split_experts(b, tokens):
+    """A shard ends within an expert."""
+    b.tuning = replace(b.tuning, binding_bytes=16000)
+    return mixture(b, b.x(tokens, 71), 4, 2, 35, g.Q8)
+
+
+@case(sequences=[19])
+def experts_of_many_sequences(b, sequences):
+    return mixture(b, b.slot(b.normal(sequences, 1, 45), b.cursor(*[(9, 1)] * sequences)), 7, 3, 37, g.Q4)
+
+
 def self_attention(b, tokens, positions, size, group, encoding, normed=True):
     context = max(positions) + tokens
     x, table = b.x(tokens, 20, positions), b.rope_table(context, size)
@@ -495,6 +536,7 @@ SAMPLE = [
     "paged_attention-1-(10,f32,0)",
     "batched_decode-q4-7",
     "layer_norm-520",
+    "experts-5-(q4,45,37)",
     "short_convolution-21-(7,4)",
     "delta_rule-21-(1,3,6,5)",
 ]

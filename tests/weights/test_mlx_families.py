@@ -1,4 +1,4 @@
-"""The `mlx_lm.convert` copies of the hybrids, of Gemma and of GPT-2, against mlx-lm's own logits."""
+"""The `mlx_lm.convert` copies of the families that test_mlx.py lacks, against mlx-lm's own logits."""
 
 import json
 import shutil
@@ -19,6 +19,7 @@ IDS = np.random.default_rng(0).integers(0, 263, 141).tolist()
 # MLX quantises only multiples of 64. It rounds Gemma 3's sqrt(width) to bf16, which 8 survives.
 SHAPE = {"hidden_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
 WIDE = SHAPE | {"head_dim": 32, "intermediate_size": 128}
+EXPERTS = {"intermediate_size": 128, "moe_intermediate_size": 64}
 # (settings, and those that real files have and mlx-lm needs, but transformers no longer writes)
 FAMILIES = {
     "qwen3_5": (
@@ -28,6 +29,11 @@ FAMILIES = {
         {"full_attention_interval": 2},
     ),
     "lfm2": (SHAPE | {"block_multiple_of": 64}, {"block_dim": 64}),
+    "lfm2_moe": (SHAPE | EXPERTS, {}),
+    "qwen3_moe": (WIDE | EXPERTS, {"rope_theta": 10000.0, "num_experts": 11}),
+    "smollm3": (WIDE, {"rope_theta": 2e6}),
+    "mistral": (WIDE | {"sliding_window": None}, {"rope_theta": 10000.0}),
+    "phi3": (SHAPE | {"intermediate_size": 128}, {}),
     "gemma3_text": (WIDE, {"sliding_window_pattern": 2}),
     "gemma4": (
         WIDE | {"global_head_dim": 64, "hidden_size_per_layer_input": 64},

@@ -17,6 +17,7 @@ from jird.graph import (
     CacheWrite,
     Columns,
     Elementwise,
+    Experts,
     Linear,
     Permute,
     RMSNorm,
@@ -247,8 +248,10 @@ class _Fusion:
     def projection(self, linears: tuple[Linear, ...], epilogue: Map | None) -> Projection:
         x = linears[0].x
         few = x.shape[1] <= self.matvec_tokens
-        if few and isinstance(x, RMSNorm) and x.gain and x.size == x.width and self.private(x, *linears):
-            return Projection(linears, x, epilogue)
+        # A router's experts read its norm too, and their matvec folds it for itself.
+        experts = (each for each in self.readers[x] if takes_matvec(each, self.matvec_tokens))
+        if few and (norm := foldable_norm(x)) and self.private(x, *linears, *experts):
+            return Projection(linears, norm, epilogue)
         return Projection(linears, None, epilogue)
 
     def heads(self, source: Tensor, reader: Attention | None = None) -> HeadOps:
@@ -285,6 +288,16 @@ class _Fusion:
         fits = len(tables) <= 1 and len(gains) <= 2 and all(other in joined for other in others)
         fits = fits and self.outputs.isdisjoint(joined)
         return CachedAttention(node, (q, k, v) if fits and k.store and v.store and node.causal else (q,))
+
+
+def foldable_norm(x: Tensor) -> RMSNorm | None:
+    """The input of a matvec, if it is a norm that the matvec can apply as it reads."""
+    return x if isinstance(x, RMSNorm) and x.gain and x.size == x.width else None
+
+
+def takes_matvec(node: Tensor, matvec_tokens: int) -> bool:
+    """Whether these are experts with so few tokens that each token reads its own."""
+    return isinstance(node, Experts) and node.shape[0] * node.shape[1] <= matvec_tokens
 
 
 def _uncut(x: Tensor) -> Tensor:

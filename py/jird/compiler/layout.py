@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jird.graph import Elementwise, Format, Linear, Tensor, Weight, in_order
+from jird.graph import Elementwise, Experts, Format, Linear, Tensor, Weight, in_order
 
 # A matvec workgroup takes four rows or more, and a dispatch has at most 65,535 workgroups on an axis.
 MAX_ROWS = 4 * 65535
@@ -18,6 +18,7 @@ class FusedWeight(NamedTuple):
 
     weights: tuple[Weight, ...]
     interleaved: bool = False
+    experts: bool = False  # a kernel takes the rows of a few experts, so MAX_ROWS does not bound a shard
 
     @property
     def format(self) -> Format:
@@ -54,8 +55,8 @@ class FusedWeight(NamedTuple):
 
     def shards(self, binding_bytes: int) -> list["Shard"]:
         # Kernels write four rows at a time, which also keeps interleaved pairs together.
-        step = min(max(binding_bytes // self.row_bytes // 4, 1) * 4, MAX_ROWS)
-        rows = self.rows
+        step, rows = max(binding_bytes // self.row_bytes // 4, 1) * 4, self.rows
+        step = step if self.experts else min(step, MAX_ROWS)
         return [Shard(self, first, min(step, rows - first)) for first in range(0, rows, step)]
 
     def whole(self) -> "Shard":
@@ -107,6 +108,11 @@ class Layout:
             if all(linears.issuperset(readers[weight]) for each in group for weight in each.weights)
             for each in group
         ]
+        for gate, up, down in dict.fromkeys((x.gate, x.up, x.down) for x in nodes if isinstance(x, Experts)):
+            fused += [
+                FusedWeight((gate, up), interleaved=True, experts=True),
+                FusedWeight((down,), experts=True),
+            ]
         taken = {weight for each in fused for weight in each.weights}
         rest = (node for node in nodes if isinstance(node, Weight) and node not in taken)
         return cls([*fused, *(FusedWeight((weight,)) for weight in rest)])

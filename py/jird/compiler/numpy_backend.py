@@ -154,8 +154,9 @@ class _NumPyPacker(Packer):
         else:
             if weight not in self.partial:
                 self.partial[weight] = region.order, np.zeros((weight.shape[0], row_words), np.uint32)
-            self.partial[weight][1][:, region.words.start : region.words.stop] = words
+            rows, columns = (slice(each.start, each.stop) for each in (region.rows, region.words))
+            self.partial[weight][1][rows, columns] = words
             return
-        rows = np.arange(region.rows.start, region.rows.stop)
-        within = rows % head
-        self.backend.array(weight)[rows - within + within % 2 * (head // 2) + within // 2] = values
+        places = np.arange(region.rows.start, region.rows.stop)
+        within = places % head
+        self.backend.array(weight)[places - within + within % 2 * (head // 2) + within // 2] = values

@@ -60,6 +60,8 @@ def _special(nodes: Sequence[Tensor]) -> Iterator[tuple[str, Trial]]:
             yield "A short convolution", _convolution
         elif isinstance(node, g.RMSNorm) and isinstance(node.x, g.Linear) and node.size == node.width:
             yield "A branch with a norm of its own", _normalised_branch
+        elif isinstance(node, g.Experts):
+            yield "A mixture of experts", _experts
         elif isinstance(node, g.Permute):
             yield "A matrix in act-order", _act_order
 
@@ -167,6 +169,18 @@ def _attention(size: int, encoding: str | None, s: Synthetic) -> list[TrialRun]:
 
     step = attend(1)
     return [TrialRun(step), TrialRun(step, split=True), TrialRun(attend(PREFILL))]
+
+
+def _experts(s: Synthetic) -> list[TrialRun]:
+    experts, top_k = 8, 2
+    gain, matrices = s.vector(WIDTH), [s.matrix(experts * WIDTH, WIDTH, g.Q4) for _ in range(3)]
+
+    def mixture(tokens: int) -> Tensor:
+        x = _input(s, tokens, WIDTH)
+        logits = s.slot(s.normal(1, tokens, experts), x.cursor)
+        return x + g.Experts(g.RMSNorm(x, gain, 1e-6), g.Route(logits, top_k, normalised=True), *matrices)
+
+    return [TrialRun([mixture(1), mixture(START)])]
 
 
 def _convolution(s: Synthetic) -> list[TrialRun]:

@@ -1,6 +1,7 @@
 """Symbolic tensors and their ops, each with a shape rule and a NumPy meaning."""
 
 from jird.graph.evaluate import evaluate
+from jird.graph.experts import Experts, Route
 from jird.graph.formats import BF16, BLOCK, F16, F32, Q4, Q8, Format
 from jird.graph.ops import (
     Attention,
@@ -58,6 +59,7 @@ __all__ = [
     "Cursor",
     "DeltaRule",
     "Elementwise",
+    "Experts",
     "Format",
     "Gather",
     "Kept",
@@ -69,6 +71,7 @@ __all__ = [
     "Positions",
     "RMSNorm",
     "Rope",
+    "Route",
     "Sample",
     "Sampler",
     "Sampling",

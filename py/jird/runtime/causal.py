@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from jird.compiler import Backend
-from jird.graph import Array, Attention, Kept, Last, Linear, Sample, Slot, Tensor, in_order
+from jird.graph import Array, Attention, Experts, Kept, Last, Linear, Sample, Slot, Tensor, in_order
 from jird.layers import HostLookup, InputIds, Step
 from jird.layers.step import USUAL_CONTEXT
 from jird.models import LanguageModel
@@ -53,6 +53,7 @@ class CausalRunner(ModelRunner):
         # Tracing also declares the caches and the states.
         nodes = [node for node in in_order(self.graph(1).outputs) if node.cursor]
         self._linears = [2 * node.width * node.x.width for node in nodes if isinstance(node, Linear)]
+        self._linears += [2 * x.top_k * x.inner * x.width for x in nodes if isinstance(x, Experts)] * 3
         self._attention = [node for node in nodes if isinstance(node, Attention)]
 
     def required_graphs(self) -> Iterator[Sequence[Tensor]]:

@@ -10,6 +10,7 @@ from jird.errors import CheckpointError, SourceError, UnsupportedError
 from jird.io.files import Folder, to_bytes
 from jird.weights.adapter import LoraAdapter
 from jird.weights.config import Config, parse_object, read_json
+from jird.weights.experts import stack_experts
 from jird.weights.gguf import Gguf
 from jird.weights.gptq import Gptq
 from jird.weights.mlx import Mlx
@@ -70,6 +71,7 @@ class Checkpoint:
                 f"The checkpoint has {name}, so it is quantised, but config.json does not say how. "
                 "Add its quantization_config."
             )
+        stack_experts(tensors)
         return tensors
 
     async def has_own_head(self, tensors: dict[str, TensorInfo]) -> bool:

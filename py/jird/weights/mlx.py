@@ -40,9 +40,9 @@ class Mlx:
         settings.choice("mode", "affine")
         bits, group = int(settings.choice("bits", 4, 8)), int(settings.choice("group_size", 64, 32, 128))
 
-        scales = module.take("scales", FLOATS)
-        rows, groups = scales.shape
+        scales = module.take("scales", FLOATS, axes=3 if ".switch_mlp." in module.name else 2)  # of experts
+        *rows, groups = scales.shape
         biases = module.take("biases", [scales.dtype], scales.shape)
-        codes = module.take("weight", ["U32"], (rows, groups * group * bits // 32))
+        codes = module.take("weight", ["U32"], (*rows, groups * group * bits // 32))
         encoding = MlxEncoding(bits, Format("codes", bits, group, affine=FLOATS[scales.dtype].name))
-        return replace(codes, shape=(rows, groups * group), encoding=encoding, scales=(scales, biases))
+        return replace(codes, shape=(*rows, groups * group), encoding=encoding, scales=(scales, biases))

@@ -16,8 +16,10 @@ class Module:
     def __contains__(self, part: str) -> bool:
         return f"{self.name}.{part}" in self.tensors
 
-    def take(self, part: str, dtypes: Collection[str], shape: tuple[int, ...] | None = None) -> TensorInfo:
-        """Removes one of its tensors from the checkpoint. Without a shape, any matrix will do."""
+    def take(
+        self, part: str, dtypes: Collection[str], shape: tuple[int, ...] | None = None, axes: int = 2
+    ) -> TensorInfo:
+        """Removes one of its tensors from the checkpoint. Without a shape, any with so many axes will do."""
         name = f"{self.name}.{part}"
         if (tensor := self.tensors.pop(name, None)) is None:
             raise CheckpointError(f"The checkpoint has no tensor {name}, though that module is quantised.")
@@ -25,10 +27,10 @@ class Module:
             raise UnsupportedError(
                 f"{name} is stored as {tensor.dtype}. Jird reads {', '.join(dtypes)} there."
             )
-        if tensor.shape != shape if shape else len(tensor.shape) != 2 or not math.prod(tensor.shape):
+        if tensor.shape != shape if shape else len(tensor.shape) != axes or not math.prod(tensor.shape):
             raise CheckpointError(
                 f"{name} has shape {list(tensor.shape)}, but the rest of its module and the quantisation "
-                f"settings in config.json call for {list(shape) if shape else 'a matrix'}."
+                f"settings in config.json call for {list(shape) if shape else f'{axes} axes'}."
             )
         return tensor
 

@@ -105,8 +105,9 @@ def plan(weights: Iterable[Weight], tensors: Mapping[str, TensorInfo], limit: in
     """Pieces in the order of the files, with tables last. Tensors that no weight uses are never fetched."""
     pieces: list[Piece] = []
     tables: list[Piece] = []
-    for weight in sorted(weights, key=lambda weight: (tensors[weight.name].file, tensors[weight.name].start)):
-        for weight_slice in _cut(weight, tensors[weight.name], TABLE_BYTES if weight.is_table else limit):
+    parts = (part for weight in weights for part in _parts(weight, tensors[weight.name]))
+    for weight, tensor, rows in sorted(parts, key=lambda part: (part[1].file, part[1].start)):
+        for weight_slice in _cut(weight, tensor, rows, TABLE_BYTES if weight.is_table else limit):
             if weight.is_table:
                 tables.append(Piece((weight_slice,)))
             elif pieces and _fits(longer := Piece((*pieces[-1].slices, weight_slice)), limit):
@@ -114,6 +115,13 @@ def plan(weights: Iterable[Weight], tensors: Mapping[str, TensorInfo], limit: in
             else:
                 pieces.append(Piece((weight_slice,)))
     return pieces + tables
+
+
+def _parts(weight: Weight, tensor: TensorInfo) -> list[tuple[Weight, TensorInfo, range]]:
+    """The tensors that a weight is made from, each with the rows that it fills."""
+    parts = tensor.parts or (tensor,)
+    rows = weight.shape[0] // len(parts)
+    return [(weight, part, range(index * rows, (index + 1) * rows)) for index, part in enumerate(parts)]
 
 
 def _fits(piece: Piece, limit: int) -> bool:
@@ -124,34 +132,36 @@ def _fits(piece: Piece, limit: int) -> bool:
     )
 
 
-def _cut(weight: Weight, tensor: TensorInfo, limit: int) -> Iterable[WeightSlice]:
+def _cut(weight: Weight, tensor: TensorInfo, rows: range, limit: int) -> Iterable[WeightSlice]:
     if tensor.encoding and tensor.encoding.transposed:
-        yield from _cut_columns(weight, tensor, tensor.encoding.format.group, limit)
+        yield from _cut_columns(weight, tensor, rows, tensor.encoding.format.group, limit)
         return
     words = range(weight.format.row_words(weight.width) if weight.shape[1:] else 1)
     if weight.transposed:
         whole = Span(tensor.file, tensor.start, tensor.stop)
-        yield WeightSlice(weight, tensor, range(weight.shape[0]), words, (whole,))
+        yield WeightSlice(weight, tensor, rows, words, (whole,))
         return
-    for rows, spans in _slices([tensor, *tensor.scales], weight.shape[0], 4 * len(words), limit):
-        yield WeightSlice(weight, tensor, rows, words, spans)
+    for some, spans in _slices([tensor, *tensor.scales], len(rows), 4 * len(words), limit):
+        yield WeightSlice(weight, tensor, rows[some.start : some.stop], words, spans)
 
 
-def _cut_columns(weight: Weight, tensor: TensorInfo, group: int, limit: int) -> Iterable[WeightSlice]:
+def _cut_columns(
+    weight: Weight, tensor: TensorInfo, rows: range, group: int, limit: int
+) -> Iterable[WeightSlice]:
     """A range of a transposed file holds part of every row: the codes of some blocks, or some scales."""
-    (rows, width), format = weight.shape, weight.format
-    for blocks, spans in _slices([tensor], width // BLOCK, 4 * rows * format.bits, limit):
+    width, format = weight.width, weight.format
+    for blocks, spans in _slices([tensor], width // BLOCK, 4 * len(rows) * format.bits, limit):
         words = range(blocks.start * format.bits, blocks.stop * format.bits)
-        yield WeightSlice(weight, tensor, range(rows), words, spans, blocks.start * BLOCK)
+        yield WeightSlice(weight, tensor, rows, words, spans, blocks.start * BLOCK)
 
     def word(column: int) -> int:
         return format.code_words(width) + -(-min(column, width) // format.group) * format.entry_bytes // 4
 
     for groups, spans in _slices(
-        tensor.scales, -(-width // group), 4 * rows * (word(group) - word(0)), limit
+        tensor.scales, -(-width // group), 4 * len(rows) * (word(group) - word(0)), limit
     ):
         words = range(word(groups.start * group), word(groups.stop * group))
-        yield WeightSlice(weight, tensor, range(rows), words, spans, groups.start * group)
+        yield WeightSlice(weight, tensor, rows, words, spans, groups.start * group)
 
 
 def _slices(

@@ -59,6 +59,7 @@ class TensorInfo:
     order: Constant | None = None  # the inputs sorted by group, if the file has them in another order
     head: int = 0  # if set, rows 2i and 2i + 1 of each head of this size belong at i and i + head / 2
     optional: bool = False  # the model need not use it
+    parts: tuple["TensorInfo", ...] = ()  # if its first axis counts matrices that lie apart, those matrices
 
 
 async def read_whole(folder: Folder, tensor: TensorInfo) -> bytes:
