@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -131,6 +132,27 @@ def test_a_quantised_checkpoint_opens_under_the_label_that_it_is_listed_with(sto
     assert cached() == [saved]
 
 
+@pytest.mark.parametrize("quantised_only", [False, True])
+def test_an_entry_with_8_bits_for_5_and_6_opens_whole(store, logits, tmp_path, monkeypatch, quantised_only):
+    store.quantised_only = quantised_only
+    tiny_gguf(tmp_path / "tiny.gguf", {"attn_v": "Q6_K", "attn_q": "Q5_K", "": "Q5_0"}, num_hidden_layers=1)
+    with Server(tmp_path) as server:
+        with monkeypatch.context() as patch:
+            for name in ("Q5_0", "Q5_K", "Q6_K"):
+                blocks = gguf.QUANTISED[name]
+                patch.setitem(gguf.QUANTISED, name, replace(blocks, format=replace(blocks.format, bits=8)))
+            before = logits(source := f"{server.url}tiny.gguf")
+        (saved,), records = cached(), dict(store.data)
+        assert estimate(source).download_bytes == 0
+        assert (logits(source, local_files_only=True), store.data) == (before, records)
+
+        store.damage(next(key for key in store.data if key[1].startswith("piece-")))
+        assert (logits(source), store.data) == (before, records)
+
+        asyncio.run(jird.delete_cached(saved.id))
+        assert logits(source) == before and cached()[0].nbytes < 0.8 * saved.nbytes
+
+
 @pytest.mark.parametrize("lacking", [None, "tiny.gguf:summary-1", "tokenizer.json:compact-1"])
 def test_a_cached_gguf_file_is_opened_without_its_vocabulary(store, tmp_path, monkeypatch, lacking):
     """The first release cached no summary, and a tokenizer that is damaged is made again from the header."""
@@ -147,7 +169,7 @@ def test_a_cached_gguf_file_is_opened_without_its_vocabulary(store, tmp_path, mo
         source = f"{server.url}tiny.gguf"
         cold, before = asyncio.run(run()), dict(store.data)
     if lacking is None:
-        monkeypatch.delattr(gguf, "read_header")
+        monkeypatch.delattr(gguf, "read_parts")
     elif lacking.startswith("tokenizer"):
         store.damage((cached()[0].id, file_record(lacking)))
     assert (asyncio.run(run()), store.data) == (cold, before)

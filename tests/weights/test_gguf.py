@@ -47,7 +47,21 @@ async def test_mixed_siblings_cost_no_dispatch(cases, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "ratio"), [("Q4_0", 1), ("Q4_1", 1), ("Q8_0", 1), ("Q4_K", 1.06), ("Q6_K", 1.42)]
+    ("kind", "ratio"),
+    [
+        ("Q4_0", 1),
+        ("Q4_1", 1),
+        ("Q8_0", 1),
+        ("Q4_K", 1.06),
+        ("Q5_0", 1),
+        ("Q5_1", 1),
+        ("Q5_K", 1.05),
+        ("Q6_K", 1.11),
+        ("Q2_K", 1.24),
+        ("Q3_K", 1.24),
+        ("IQ4_NL", 1),
+        ("IQ4_XS", 1.12),
+    ],
 )
 async def test_gpu_bytes_stay_near_the_files(tmp_path, kind, ratio):
     shape = {"hidden_size": 1024, "intermediate_size": 256, "head_dim": 64, "num_hidden_layers": 1}
@@ -84,16 +98,17 @@ def without(name):
     [
         (
             lambda w: w.add_string("general.architecture", "mamba"),
-            "GGUF sets general.architecture to 'mamba'",
+            "GGUF is a 'mamba' model, which Jird does not read",
         ),
+        (lambda w: w.add_string("general.architecture", "clip"), "is a vision encoder"),
         (lambda w: w.add_type("adapter"), "general.type to 'adapter'"),
-        (lambda w: w.add_uint16("split.count", 3), "split.count to 3"),
+        (lambda w: w.add_uint16("split.count", 513), "split.count must be a whole number from 0 to 512"),
         (lambda w: w.add_expert_count(8), "llama.expert_count to 8"),
-        (lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.YARN), "llama.rope.scaling.type to 'yarn'"),
+        (lambda w: w.add_rope_scaling_yarn_log_mul(0.5), "llama.rope.scaling.yarn_log_multiplier to 0.5"),
         (lambda w: w.add_rope_dimension_count(12), "llama.rope.dimension_count to 12"),
         (lambda w: w.add_head_count([4, 4]), "llama.attention.head_count must be a positive whole number"),
         (lambda w: w.add_array("llama.expert_count", [1, 2]), "llama.expert_count"),
-        (lambda w: w.add_tokenizer_pre("tekken"), "tokenizer.ggml.pre to 'tekken'"),
+        (lambda w: w.add_tokenizer_pre("bloom"), "tokenizer.ggml.pre to 'bloom'"),
         (lambda w: w.add_tokenizer_model("t5"), "tokenizer.ggml.model to 't5'"),
         (lambda w: w.add_eos_token_id(263), "eos_token_id must be the id of a token"),
         (lambda w: w.add_token_types([1, 1]), "token_type must be a list with a number for each token"),
@@ -109,9 +124,9 @@ def without(name):
         ),
         (
             lambda w: w.add_tensor(
-                "output.weight", np.zeros((263, 18), np.uint8), None, gguf.GGMLQuantizationType.IQ4_NL
+                "output.weight", np.zeros((263, 17), np.uint8), None, gguf.GGMLQuantizationType.MXFP4
             ),
-            "stores output.weight as IQ4_NL",
+            "stores output.weight as MXFP4",
         ),
         (without("tokenizer.ggml.pre"), "tokenizer.ggml.pre must be one of"),
         (without("tokenizer.ggml.merges"), "tokenizer.ggml.merges must be a list of strings"),

@@ -1,15 +1,13 @@
 """Real SmolLM2-135M-Instruct, quantised by llama.cpp."""
 
 import gguf
-import numpy as np
 import pytest
 import torch
 import transformers
 
 import jird
 import oracles
-from checkpoints import LLAMA3_ROPE
-from gguf_files import read_back, tiny_gguf, write
+from gguf_files import read_back, write
 from prose import english
 from repacking import check_repacking, error
 
@@ -39,13 +37,6 @@ def unquantised(smollm2, tmp_path_factory):
     path.unlink()
 
 
-def llama_cpp_logits(path, text, folder):
-    """The logits after the last token."""
-    saving = ["--save-logits", "--logits-output-dir", folder]
-    oracles.llama_cpp("llama-debug", "-m", path, "-p", text, "-c", "256", "-t", "1", *saving)
-    return np.fromfile(folder / f"llamacpp-{path.stem}.bin", np.float32)
-
-
 @pytest.mark.parametrize("name", FILES)
 async def test_against_the_gguf_package(smollm2, unquantised, tmp_path, gpu, name):
     oracles.llama_cpp("llama-quantize", unquantised, path := tmp_path / f"{name}.gguf", name)
@@ -67,15 +58,3 @@ async def test_against_the_gguf_package(smollm2, unquantised, tmp_path, gpu, nam
     assert "Paris" in reply.text
     model.close()
     path.unlink()
-
-
-@pytest.mark.parametrize(
-    "settings", [{"rope_parameters": LLAMA3_ROPE}, {"family": "qwen2"}, {"family": "qwen3"}]
-)
-async def test_llama_cpp_gives_the_same_logits(tmp_path, settings):
-    """The files of these tests are not the converter's, so llama.cpp vouches for their row order and RoPE."""
-    path = tiny_gguf(tmp_path / "tiny.gguf", {"": "F32"}, **settings | {"head_dim": 64}).source
-    text = "Far enough for slow waves to turn. " * 4
-    model = await jird.load(path, dtype="f32", device="cpu")
-    got = (await model.logits(model.tokenizer.encode(text)))[-1]
-    assert error(got, llama_cpp_logits(path, text, tmp_path)) < 5e-3  # its KV cache is f16

@@ -1,6 +1,8 @@
 """Packed bytes, spelled out. Caches keep them for ever: whatever breaks these tests needs a new LAYOUT."""
 
+import hashlib
 import struct
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,11 +13,15 @@ from jird import graph as g
 from jird.compiler import FusedWeight, GpuBackend, NumPyBackend
 from jird.graph.formats import LAYOUT
 from jird.io.files import LocalFolder
-from jird.weights import Checkpoint, Weights, pieces
+from jird.weights import Checkpoint, TensorInfo, Weights, pieces
+from jird.weights.gguf.blocks import QUANTISED
+from jird.weights.tensors import with_whole_bytes
 from repacking import pack
 
 CODES = np.array([*range(16), *range(15, -1, -1)], np.uint8)
 NIBBLES = bytes.fromhex("40516273 c8d9eafb bfae9d8c 37261504")
+PAIRS = bytes.fromhex("0055aaff ffaa5500")  # the low two bits of each of CODES
+TOPS = np.arange(32, dtype=np.uint8) // 4  # the same for each four
 TINY = 2.0**-20  # subnormal in f16
 
 
@@ -54,6 +60,27 @@ ROWS = {
         codes(4, 32, "centred"),
         NIBBLES * 2 + padded(struct.pack("<2e", 0.5, -3)),
         [*(CODES - 8.0) * 0.5, *(CODES - 8.0) * -3],
+    ),
+    "2 bits": (codes(2, 32, "centred"), padded(PAIRS) + padded(struct.pack("<e", 3)), (CODES % 4 - 2.0) * 3),
+    "3 bits": (
+        codes(3, 32, "centred"),
+        padded(PAIRS) + padded(bytes([0b10101010] * 4)) + padded(struct.pack("<e", 3)),
+        (CODES % 4 + TOPS % 2 * 4 - 4.0) * 3,
+    ),
+    "5 bits": (
+        codes(5, 32, "centred"),
+        NIBBLES + padded(bytes.fromhex("01 00 00 80")) + padded(struct.pack("<e", 3)),
+        (CODES + np.isin(range(32), [0, 31]) * 16 - 16.0) * 3,
+    ),
+    "6 bits": (
+        codes(6, 32, "centred"),
+        NIBBLES + padded(bytes([0b11100100] * 8)) + padded(struct.pack("<e", 3)),
+        (CODES + TOPS % 4 * 16 - 32.0) * 3,
+    ),
+    "codebook": (
+        g.Format("codes", 4, 32, affine="centred", codebook=tuple(code * code for code in range(16))),
+        NIBBLES + padded(struct.pack("<e", 3)),
+        (CODES * CODES - 128.0) * 3,
     ),
     "nested": (
         codes(4, 32, "nested"),
@@ -108,3 +135,21 @@ async def test_a_piece_is_its_rectangles_in_the_files_order(tmp_path):
     assert await pack(NumPyBackend(), [], plan, folder) == [
         NIBBLES * 16 + entries + struct.pack("<2f", 1, -2)
     ]
+
+
+def test_codes_of_5_and_6_bits_can_still_be_packed_as_the_first_releases_did():
+    """The digest is of the keys and bytes that those releases made, for every pair of siblings."""
+    digest = hashlib.sha256()
+    for pair in product(["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"], repeat=2):
+        tensors = {}
+        for name, kind in zip("qv", pair, strict=True):
+            blocks = QUANTISED[kind]
+            tensors[name] = TensorInfo(name, kind, (2, 768), 0, 1536 // blocks.size * blocks.nbytes, blocks)
+        weights = Weights(tensors | with_whole_bytes(tensors), g.Q8)
+        weights.join("q", "v")
+        (piece,) = pieces.plan([weights.matrix(name, 2, 768) for name in "qv"], weights.stored, 1 << 20)
+        digest.update(piece.key.encode())
+        for each in piece.slices:
+            data = np.frombuffer(hashlib.shake_128(b"").digest(each.nbytes), np.uint8) & 0xFB  # no f16 is NaN
+            digest.update(pieces.pack_slice(each, [data]).tobytes())
+    assert digest.hexdigest()[:16] == "2df896d6f05dc626"

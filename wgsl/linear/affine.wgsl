@@ -1,4 +1,4 @@
-// The scale and offset of the group that a vec4 belongs to: weight = code * scale + offset.
+// The scale and offset of the group that a vec4 belongs to: weight = level * scale + offset.
 
 #if format.name == "codes"
 #include "linear/entries.wgsl"

@@ -18,7 +18,7 @@ fn entry_affine(entry: u32) -> vec2f {
     #elif format.affine == "zero"
     return exact_halves(entry).x * vec2f(1.0, -f32(entry >> 16u));
     #elif format.affine == "centred"
-    return exact_halves(entry).x * vec2f(1.0, -{{ 2 ** (format.bits - 1) }}.0);
+    return exact_halves(entry).x * vec2f(1.0, -{{ format.middle }}.0);
     #else
     return vec2f(bitcast<vec2i>(vec2u(entry << 24u, entry << 16u)) >> vec2u(24u));
     #endif

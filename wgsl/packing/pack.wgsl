@@ -115,6 +115,10 @@ fn word(i: u32, affine: u32) -> u32 {
     return halves(vec2f(value(i), value(i + 1u)));
 #elif format.name == "bf16"
     return (bitcast<u32>(value(i)) >> 16u) | (bitcast<u32>(value(i + 1u)) & 0xffff0000u);
+#elif conversion == "less_one"
+    return bitcast<u32>(value(i) - 1.0);
+#elif conversion == "log_of_negative"
+    return bitcast<u32>(log(max(-value(i), 1e-37)));
 #else
     return bitcast<u32>(value(i));
 #endif

@@ -7,7 +7,10 @@ struct Job {
     rows: u32,
     first_word: u32,
     words: u32,
-    head: u32,  // rows 2i and 2i + 1 of each head of this size go to i and i + head / 2
+    outer: u32,  // a RowOrder of py/jird/graph/formats.py
+    inner: u32,
+    unit: u32,
+    first_moved: u32,
     place: u32,  // the fused weight's row for the weight's first
     step: u32,  // and the distance to the next
     shard_first: u32,
@@ -23,8 +26,9 @@ struct Job {
 // The shard's row for one of the rectangle's. It wraps around for a row of an earlier shard.
 fn shard_row(row: u32) -> u32 {
     let at = job.first_row + row;
-    let i = at % job.head;
-    return job.place + (at - i + i % 2u * (job.head / 2u) + i / 2u) * job.step - job.shard_first;
+    let i = (at - job.first_moved) / job.unit % (job.outer * job.inner);
+    let moved = at + (i % job.inner * job.outer + i / job.inner - i) * job.unit;
+    return job.place + select(moved, at, at < job.first_moved) * job.step - job.shard_first;
 }
 
 #if "order" in bind

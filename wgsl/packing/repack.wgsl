@@ -42,14 +42,35 @@ fn line(row: u32, column: u32) -> vec2f {
 #endif
 
 const GROUP = {{ format.group }}u;
-const CODES = {{ 32 // format.bits }}u;  // in a word
+
+// A code as `format` has it, which may be wider than the file's.
+fn widened_code(row: u32, column: u32) -> u32 {
+#if own.codebook and not format.codebook
+    return array<u32, 16>{{ own.codebook }}[code(row, column)];
+#else
+    return code(row, column) + {{ encoding.level_shift(format) }}u;
+#endif
+}
+
+// A word of the plane that has `bits` bits of each code, from bit `low`. It may be padding.
+fn plane_word(row: u32, word: u32, bits: u32, low: u32) -> u32 {
+    let count = 32u / bits;
+    if word * count >= job.width { return 0u; }
+    var fields = 0u;
+    for (var j = 0u; j < count; j++) {
+        let whole = widened_code(row, word * count + j - job.first_column);
+        fields |= extractBits(whole, low, bits) << (j % 4u * 8u + j / 4u * bits);
+    }
+    return fields;
+}
 
 fn code_word(row: u32, word: u32) -> u32 {
-    var codes = 0u;
-    for (var j = 0u; j < CODES; j++) {
-        codes |= code(row, word * CODES + j - job.first_column) << (j % 4u * 8u + j / 4u * 4u);
-    }
-    return codes;
+#set low = format.planes[0]
+#if format.bits > low
+    let low_words = (job.width * {{ low }}u + 127u) / 128u * 4u;
+    if word >= low_words { return plane_word(row, word - low_words, {{ format.bits - low }}u, {{ low }}u); }
+#endif
+    return plane_word(row, word, {{ low }}u, 0u);
 }
 
 // Past the last group there is padding, which is zeros.

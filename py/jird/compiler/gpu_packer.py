@@ -144,19 +144,21 @@ class GpuPacker(Packer):
         numbers += (1, rows) if weight.transposed else (width, 1)
         size = (format.group or BLOCK) if weight.shape[1:] else 1
         constants = (("stored", stored), ("format", format), ("size", size), ("trims", TRIMS))
-        return _Job("packing/pack", self.source, self.packed, numbers, constants)
+        return _Job(
+            "packing/pack", self.source, self.packed, numbers, (*constants, ("conversion", source.conversion))
+        )
 
     def _placings(self, region: Region, start: int) -> Iterator[_Job]:
-        weight, rows, words, head = region.weight, region.rows, region.words, region.head
+        weight, rows, words, row_order = region.weight, region.rows, region.words, region.row_order
         code_words = weight.format.code_words(weight.width)
         order = region.order if words.start < code_words else None
         constants = (("bits", weight.format.bits),) if order else ()
         # A bias may serve two linears, as Whisper's does, and then has two places in its fused weight.
         homes = ((shard, *place) for shard in self.homes(weight) for place in shard.fused.places())
         for shard, places in ((shard, places) for shard, each, places in homes if each is weight):
-            touched = places[rows.start // head * head : -(-rows.stop // head) * head]
+            touched = places[row_order.reach(rows)]
             if touched[0] < shard.first + shard.rows and touched[-1] >= shard.first:
-                numbers: tuple[int, ...] = (start, rows.start, len(rows), words.start, len(words), head)
+                numbers: tuple[int, ...] = (start, rows.start, len(rows), words.start, len(words), *row_order)
                 numbers += (places.start, places.step, shard.first, shard.rows)
                 numbers += (shard.fused.row_bytes // 4, code_words)
                 yield _Job("packing/place", self.packed, shard, numbers, constants, order)

@@ -140,13 +140,15 @@ class _NumPyPacker(Packer):
                 rows = words[first : first + UNPACKED_ROWS]
                 if order:
                     codes = rows[:, : format.code_words(weight.width)]
-                    codes[:] = format.pack_codes(format.unpack_codes(codes)[:, order.value.astype(int)])
+                    codes[:] = format.pack_codes(
+                        format.unpack_codes(codes, weight.width)[:, order.value.astype(int)]
+                    )
                 self.backend.array(weight)[first : first + len(rows)] = format.unpack(rows, weight.width)
         await super().finish()
 
     def _place(self, region: Region, words: Array) -> None:
         self._count(region)
-        weight, head = region.weight, region.head
+        weight = region.weight
         if not weight.shape[1:]:
             values = words.view(np.float32)[:, 0]
         elif len(region.words) == (row_words := weight.format.row_words(weight.width)):
@@ -157,6 +159,4 @@ class _NumPyPacker(Packer):
             rows, columns = (slice(each.start, each.stop) for each in (region.rows, region.words))
             self.partial[weight][1][rows, columns] = words
             return
-        places = np.arange(region.rows.start, region.rows.stop)
-        within = places % head
-        self.backend.array(weight)[places - within + within % 2 * (head // 2) + within // 2] = values
+        self.backend.array(weight)[region.row_order.places(region.rows)] = values

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from jird.graph import Array, Constant, Weight
+from jird.graph.formats import RowOrder
 from jird.io.files import Bytes
 
 
@@ -21,7 +22,7 @@ class Region:
     weight: Weight
     rows: range
     words: range  # of each row
-    head: int = 1  # rows 2i and 2i + 1 of each head of this size belong at i and i + head / 2
+    row_order: RowOrder = RowOrder()  # noqa: RUF009 (a tuple is immutable)
     order: Constant | None = None  # column i of the weight is column order[i] of the file
 
     @property
@@ -47,6 +48,7 @@ class RegionSource(NamedTuple):
     """The NumPy meaning: the region's words, from the bytes of the extents."""
     corner: "Callable[[], RegionSource] | None" = None
     """The source of a few of the region's first rows and words, which is enough to check a kernel."""
+    conversion: str = ""  # of a vector's floats, in wgsl/packing/pack.wgsl
 
 
 class Packer(ABC):

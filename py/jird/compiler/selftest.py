@@ -45,6 +45,7 @@ def _special(nodes: Sequence[Tensor]) -> Iterator[tuple[str, Trial]]:
     formats = {node.format for node in nodes if isinstance(node, g.Weight) and node.shape[1:]}
     for format in sorted(formats - {g.Q4, g.Q8}, key=repr):
         name = f"{format.bits}-bit codes in groups of {format.group} with {format.affine} scales"
+        name += " and a codebook" if format.codebook else ""
         yield f"A matrix of {name if format.group else format.name}", partial(_matrix, format)
     for node in nodes:
         if isinstance(node, g.Attention):

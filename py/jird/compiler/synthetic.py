@@ -81,9 +81,9 @@ class Synthetic:
 
     def _codes(self, rows: int, width: int, format: g.Format) -> Array:
         """Packed rows in a format that only checkpoints bring."""
-        groups, middle = -(-width // format.group), 2 ** (format.bits - 1)
+        groups, middle = -(-width // format.group), format.middle
         scale = self.random.uniform(1, 2, (rows, groups)).astype(np.float32) / (middle * width**0.5)
-        zero = self.random.integers(middle - 3, middle + 3, (rows, groups), np.uint16)
+        zero = self.random.integers(max(middle - 3, 0), middle + 3, (rows, groups), np.uint16)
         if format.affine in FLOATS:
             lines = np.stack([scale, -scale * zero], axis=-1).reshape(rows, -1)
             entries = FLOATS[format.affine].pack(lines).view(np.uint8).reshape(rows, -1, format.entry_bytes)
@@ -93,7 +93,7 @@ class Synthetic:
             scales = Scales.of(*self.random.integers(32, 64, (2, rows, groups), np.int8), factors=factors)
         else:
             scales = Scales.of(scale.astype(np.float16), *([zero] if format.affine == "zero" else []))
-        codes = self.random.integers(0, 2 * middle, (rows, width), np.uint8)
+        codes = self.random.integers(0, 2**format.bits, (rows, width), np.uint8)
         return np.hstack([format.pack_codes(codes), format.pack_scales(scales)])
 
     async def compile(self, backend: Backend, outputs: Sequence[Tensor]) -> Program:

@@ -1,29 +1,34 @@
 """How weights are kept on a device, and the NumPy meaning of each format.
 
 A matrix is a run of rows that each stand alone, so matrices can be stacked, interleaved and split by row.
-A row is its values or codes, padded to whole blocks of 32. Byte i of a 4-bit word holds weight i in its low
-half and weight 4 + i in its high half. A quantised row goes on with an entry for each group, padded to
-16 bytes. An entry gives the group's line, weight = code * scale + offset, in one of these ways:
+A row is its values or codes, padded to whole blocks of 32. Codes lie in one plane of 2, 4 or 8 bits. Those of
+3, 5 or 6 bits have their top bits in a second plane, which follows. Each plane is padded to 16 bytes. In a
+plane, byte i of a word holds weight i in its lowest field, weight 4 + i in the next, and so on.
+
+A quantised row goes on with an entry for each group, padded to 16 bytes. An entry gives the group's line,
+weight = level * scale + offset, where a code is its own level unless the format has a codebook. The entry is:
 
     f16, bf16, f32   the scale and the offset, as two such floats
     zero             an f16 scale and a u16 zero point: offset = -zero * scale
-    centred          an f16 scale; the zero point is the middle code, 8 or 128
+    centred          an f16 scale; the zero point is the middle level, such as 8 or 128
     nested           two i8, which multiply two f32 factors. The row ends with a pair of factors for each
                      run of 256 weights, padded to 16 bytes.
 """
 
 from dataclasses import dataclass
 from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from jird.graph.elementwise import Array
 
-LAYOUT = 1  # the version of all this. Caches hold packed rows, so any change to them needs a new one.
+LAYOUT = 1  # the version of all this. Caches hold packed rows, so a change to any format needs a new one.
 BLOCK = 32
 RUN = 256
 ENTRY_BYTES = {"f16": 4, "bf16": 4, "f32": 8, "zero": 4, "centred": 2, "nested": 2}
+PLANES = {3: (2, 1), 5: (4, 1), 6: (4, 2)}  # by the bits of a code, where there are two
 MIN_SCALE = 2.0**-14  # the least normal f16: some GPUs read smaller ones as zero
 # Least squares stays near the line that it starts from. So it starts from many: the group's range, less so
 # many steps at either end.
@@ -43,6 +48,31 @@ class Scales(NamedTuple):
         return cls(np.concatenate(octets, axis=-1), factors)
 
 
+class RowOrder(NamedTuple):
+    """How a file has shuffled a weight's rows. A vector is a column.
+
+    From row `first` on, each stretch of [outer, inner, unit] rows in the file is [inner, outer, unit] in the
+    weight. The default changes nothing.
+    """
+
+    outer: int = 1
+    inner: int = 1
+    unit: int = 1
+    first: int = 0
+
+    def places(self, rows: range) -> Array:
+        """The weight's row for each of these rows of the file."""
+        at = np.arange(rows.start, rows.stop)
+        i = (at - self.first) // self.unit % (self.outer * self.inner)
+        moved = at + (i % self.inner * self.outer + i // self.inner - i) * self.unit
+        return np.where(at < self.first, at, moved)
+
+    def reach(self, rows: range) -> slice:
+        """The weight's rows among which those places lie."""
+        stretch = self.outer * self.inner * self.unit
+        return slice(max(rows.start - stretch + 1, 0), rows.stop + stretch - 1)
+
+
 @dataclass(frozen=True)
 class Format:
     name: str  # a float type, a way of quantising floats, or "codes" for those that a checkpoint brings
@@ -50,6 +80,20 @@ class Format:
     group: int = 0  # weights that share a scale and an offset; 0 in a float format
     refits: int = 0  # rounds of least squares after a search of TRIMS; with none, the line spans the range
     affine: str = "f16"  # the kind of its entries
+    codebook: tuple[int, ...] = ()  # the level of each 4-bit code, from 0 to 255
+
+    @property
+    def planes(self) -> tuple[int, ...]:
+        """The bits that each plane has of a code, from the lowest."""
+        return PLANES.get(self.bits) or (self.bits,)
+
+    @property
+    def level_bits(self) -> int:
+        return 8 if self.codebook else self.bits
+
+    @property
+    def middle(self) -> int:
+        return 1 << self.level_bits - 1
 
     @property
     def entry_bytes(self) -> int:
@@ -60,8 +104,11 @@ class Format:
         """Of a block's eight, how many one `load_words` in wgsl/linear/weights.wgsl brings."""
         return 8 if self.bits <= 4 else 4 if self.bits <= 8 else 32 // self.bits
 
+    def plane_words(self, width: int) -> list[int]:
+        return [-(-width * bits // (4 * BLOCK)) * 4 for bits in self.planes]
+
     def code_words(self, width: int) -> int:
-        return -(-width // BLOCK) * self.bits
+        return sum(self.plane_words(width)) if self.bits % 4 else -(-width // BLOCK) * self.bits
 
     def entry_words(self, width: int) -> int:
         return -(-width * self.entry_bytes // (16 * self.group)) * 4 if self.group else 0
@@ -88,17 +135,31 @@ class Format:
         entries = entries.view(np.uint8).reshape(rows, -1, self.entry_bytes)[:, :groups]
         lines = self.lines(Scales(entries, factors.view(np.float32).reshape(rows, factors.shape[1] // 2, 2)))
         scale, offset = (np.repeat(lines[..., i], self.group, axis=1)[:, :width] for i in (0, 1))
-        return np.asarray(self.unpack_codes(codes)[:, :width] * scale + offset)
+        return np.asarray(self.levels(self.unpack_codes(codes, width)) * scale + offset)
 
     def pack_codes(self, codes: Array) -> Array:
         """u8 [rows, width] as words [rows, code_words]."""
-        words = _words(codes, BLOCK)
-        return words if self.bits == 8 else np.asarray(words[:, ::2] | words[:, 1::2] << 4)
+        if self.bits == 8:
+            return _words(codes, BLOCK)
+        planes, low = [], 0
+        for bits in self.planes:
+            fields = _words(codes >> low & 2**bits - 1, 4 * BLOCK // bits)
+            planes.append(reduce(or_, (fields[:, i :: 8 // bits] << i * bits for i in range(8 // bits))))
+            low += bits
+        return np.hstack(planes)
 
-    def unpack_codes(self, words: Array) -> Array:
-        if self.bits == 4:
-            words = np.stack([words & 0x0F0F0F0F, words >> 4 & 0x0F0F0F0F], axis=-1).reshape(len(words), -1)
-        return words.view(np.uint8)
+    def unpack_codes(self, words: Array, width: int) -> Array:
+        if self.bits == 8:
+            return words.view(np.uint8)[:, :width]
+        codes, low = np.zeros((len(words), width), np.uint8), 0
+        for bits, plane in zip(self.planes, np.hsplit(words, self.plane_words(width)[:-1]), strict=True):
+            fields = [plane >> shift & (2**bits - 1) * 0x01010101 for shift in range(0, 8, bits)]
+            codes |= np.stack(fields, axis=-1).reshape(len(words), -1).view(np.uint8)[:, :width] << low
+            low += bits
+        return codes
+
+    def levels(self, codes: Array) -> Array:
+        return np.array(self.codebook, np.uint8)[codes] if self.codebook else codes
 
     def pack_scales(self, scales: Scales) -> Array:
         return np.hstack([_words(section, 16) for section in scales if section is not None])
@@ -113,7 +174,7 @@ class Format:
             factors = np.repeat(scales.factors, RUN // self.group, axis=1)[:, : entries.shape[1]]
             return np.asarray(entries.view(np.int8) * factors)
         scale = F16.widen(entries[..., :2])
-        zero = entries[..., 2:].view(np.uint16) if self.affine == "zero" else 2 ** (self.bits - 1)
+        zero = entries[..., 2:].view(np.uint16) if self.affine == "zero" else self.middle
         return np.concatenate([scale, -scale * zero], axis=-1)
 
     def widen(self, data: Array) -> Array:

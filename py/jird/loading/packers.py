@@ -35,14 +35,16 @@ class PiecePacker:
 
 
 def _regions(piece: Piece) -> list[Region]:
-    return [Region(s.weight, s.rows, s.words, s.tensor.head or 1, s.tensor.order) for s in piece.slices]
+    return [Region(s.weight, s.rows, s.words, s.tensor.row_order, s.tensor.order) for s in piece.slices]
 
 
 def _source(piece: Piece, weight_slice: WeightSlice) -> RegionSource:
     extents = tuple(Extent(*piece.locate(span), span.stop - span.start) for span in weight_slice.spans)
     encoding = weight_slice.tensor.encoding or FLOATS[weight_slice.tensor.dtype]
     source = RegionSource(encoding, extents, weight_slice.first_column, partial(pack_slice, weight_slice))
-    return source._replace(corner=partial(_corner, weight_slice, source))
+    return source._replace(
+        corner=partial(_corner, weight_slice, source), conversion=weight_slice.tensor.conversion
+    )
 
 
 def _corner(weight_slice: WeightSlice, source: RegionSource) -> RegionSource:

@@ -11,6 +11,7 @@ from jird.weights import DTYPES, pieces
 from jird.weights.cache import CachedFolder, Coverage
 from jird.weights.pieces import Piece
 from jird.weights.tables import Tables
+from jird.weights.tensors import with_whole_bytes
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,14 @@ class LoadPlan(Generic[Runner]):
             return cls(folder, component, sizing, plan)
 
         best = at(options.dtype)
+        missed = folder.has_entries and folder.coverage(best.pieces) < Coverage.COMPLETE
+        if missed and (wider := with_whole_bytes(component.tensors)):
+            # An entry of an earlier release takes more memory, but spares a download.
+            with suppress(DeviceError):
+                earlier = replace(component, tensors={**component.tensors, **wider})
+                other = cls.of(folder, earlier, options, on_gpu, taken)
+                if folder.coverage(other.pieces) > folder.coverage(best.pieces):
+                    return other
         if folder.quantised_only:
             return best
         dtypes, most = _cached_dtypes(folder, component, options.dtype)

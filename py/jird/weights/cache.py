@@ -83,6 +83,10 @@ class CachedFolder(Folder):
         """Whether compiled templates and generated shaders are worth caching too."""
         return self.caching and not self.quantised_only
 
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._entries)
+
     def worth_caching(self, plan: Sequence[Piece]) -> bool:
         formats = (weight_slice.weight.format for piece in plan for weight_slice in piece.slices)
         return not self.quantised_only or any(format.group for format in formats)

@@ -14,7 +14,7 @@ from jird.errors import SourceError
 from jird.graph import BLOCK, Array, Weight
 from jird.graph.formats import LAYOUT
 from jird.io.files import Bytes, Origin
-from jird.weights.tensors import FLOATS, TensorInfo
+from jird.weights.tensors import CONVERSIONS, FLOATS, TensorInfo
 
 PIECE_BYTES = 8 << 20
 TABLE_BYTES = 1 << 20  # in a piece of a table: a lookup by the host reads all of it
@@ -185,11 +185,13 @@ def pack_slice(weight_slice: WeightSlice, parts: Sequence[Array]) -> Array:
     format = weight.format
     if not encoding:
         values = FLOATS[weight_slice.tensor.dtype].widen(parts[0])
+        if conversion := weight_slice.tensor.conversion:
+            values = CONVERSIONS[conversion](values)
         values = values.reshape(-1, rows).T.copy() if weight.transposed else values.reshape(rows, -1)
         return format.pack(values) if weight.shape[1:] else values.view(np.uint32)
     sections = []
     if weight_slice.words.start < format.code_words(weight.width):
-        sections.append(format.pack_codes(encoding.codes(parts, rows)))
+        sections.append(format.pack_codes(encoding.codes_as(format, parts, rows)))
     if weight_slice.words.stop > format.code_words(weight.width):
         sections.append(format.pack_scales(encoding.scales_as(format, parts, rows)))
     return np.hstack(sections)[:, : len(weight_slice.words)]

@@ -61,7 +61,8 @@ class Weights:
 
     def order(self, name: str) -> Constant | None:
         """The order in which a matrix takes its inputs, if it is not their own."""
-        return self.stored[self.prefix + name].order
+        stored = self.stored[self.prefix + name]
+        return stored.order or stored.inputs
 
     def vector(self, name: str, size: int, shape: tuple[int, ...] | None = None) -> Weight:
         """`shape`, here and for a matrix, is the file's, give or take axes of one. It is read flat."""

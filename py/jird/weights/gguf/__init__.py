@@ -1,4 +1,4 @@
-"""A single GGUF file, presented as the folder that transformers would have saved."""
+"""A GGUF file, or the parts of one, presented as the folder that transformers would have saved."""
 
 import json
 from typing import Any, Self
@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from jird.errors import CheckpointError
-from jird.graph import Array
 from jird.io.files import Folder
 from jird.weights.config import Config
+from jird.weights.gguf.architectures import ROPE_TENSORS
 from jird.weights.gguf.blocks import QUANTISED
-from jird.weights.gguf.header import read_header
-from jird.weights.gguf.model import ROPE_FREQS, read_config, rename
+from jird.weights.gguf.model import read_config, rename
+from jird.weights.gguf.parts import read_parts
 from jird.weights.gguf.vocabulary import GgufVocabulary
 from jird.weights.tensors import FLOATS, TensorInfo, read_whole
 
@@ -35,8 +35,10 @@ class Gguf:
         self = cls(folder, file)
         summary = json.loads(await folder.memoise(f"{file}:{SUMMARY}", self._summarise))
         tensors = {
-            name: TensorInfo(file, dtype, tuple(shape), start, stop, QUANTISED.get(dtype))
-            for name, (dtype, shape, start, stop) in summary["tensors"].items()
+            name: TensorInfo(
+                part[0] if part else file, dtype, tuple(shape), start, stop, QUANTISED.get(dtype)
+            )
+            for name, (dtype, shape, start, stop, *part) in summary["tensors"].items()
         }
         self.config, self._files = summary["config"], summary["files"]
         self.tensors = rename(tensors, self.config)
@@ -54,15 +56,20 @@ class Gguf:
         return None if found is None else _encode(found)
 
     async def _summarise(self) -> bytes:
-        header = await read_header(self._folder, self._file)
+        header = await read_parts(self._folder, self._file)
         metadata = Config(header.metadata, file=self._file)
-        config = read_config(metadata, header.tensors, await _rope_freqs(self._folder, header.tensors))
+        ropes = (name for name in ROPE_TENSORS if name in header.tensors)
+        divisors = {name: await _divisors(self._folder, name, header.tensors[name]) for name in ropes}
+        config = read_config(metadata, header.tensors, divisors)
         self._vocabulary = GgufVocabulary(metadata)
         files = {
             "tokenizer_config.json": self._vocabulary.tokenizer_config(),
             "generation_config.json": self._vocabulary.generation_config(),
         }
-        tensors = {name: (t.dtype, t.shape, t.start, t.stop) for name, t in header.tensors.items()}
+        tensors = {
+            name: (t.dtype, t.shape, t.start, t.stop, *{t.file} - {self._file})
+            for name, t in header.tensors.items()
+        }
         return _encode({"config": config, "tensors": tensors, "files": files})
 
 
@@ -70,10 +77,10 @@ def _encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-async def _rope_freqs(folder: Folder, tensors: dict[str, TensorInfo]) -> Array | None:
-    """Llama 3's RoPE scaling, which a file has as a tensor."""
-    if (tensor := tensors.get(ROPE_FREQS)) is None:
-        return None
+async def _divisors(folder: Folder, name: str, tensor: TensorInfo) -> list[float]:
+    """A scaling of RoPE's frequencies, which a file has as a tensor."""
     if tensor.dtype not in FLOATS or len(tensor.shape) > 1 or tensor.shape[0] > MAX_FREQUENCIES:
-        raise CheckpointError(f"In {tensor.file}, {ROPE_FREQS} is not a short vector of floats.")
-    return FLOATS[tensor.dtype].widen(np.frombuffer(await read_whole(folder, tensor), np.uint8))
+        raise CheckpointError(f"In {tensor.file}, {name} is not a short vector of floats.")
+    return list(
+        FLOATS[tensor.dtype].widen(np.frombuffer(await read_whole(folder, tensor), np.uint8)).tolist()
+    )

@@ -55,8 +55,9 @@ class Header:
     tensors: dict[str, TensorInfo]
 
 
-async def read_header(folder: Folder, file: str) -> Header:
-    return await _Parser(folder, file).header()
+async def read_header(folder: Folder, file: str, whole: bool = True) -> Header:
+    """A file that is not `whole` is one part of a model."""
+    return await _Parser(folder, file, whole).header()
 
 
 class _Parser:
@@ -65,8 +66,8 @@ class _Parser:
     So each read goes as far as the file is known to go on, from the counts that have been seen so far.
     """
 
-    def __init__(self, folder: Folder, file: str) -> None:
-        self.folder, self.file = folder, file
+    def __init__(self, folder: Folder, file: str, whole: bool) -> None:
+        self.folder, self.file, self.whole = folder, file, whole
         self.data = bytearray()
         self.at = 0
         self.later = 0  # bytes that must follow the item that is being read
@@ -89,7 +90,7 @@ class _Parser:
         for _ in range(key_count):
             self.later -= MIN_KEY
             key = self.fresh(await self.string(LONGEST_NAME), metadata)
-            metadata[key] = await self.value(key, rows=key == TOKENS and tensor_count > 0)
+            metadata[key] = await self.value(key, rows=key == TOKENS and tensor_count > 0 and self.whole)
         entries: dict[str, tuple[list[int], int, int]] = {}
         for _ in range(tensor_count):
             self.later -= MIN_TENSOR
@@ -152,7 +153,8 @@ class _Parser:
                 self.file, start, min(stop + self.later, start + LARGEST_READ)
             )
             if part is None:
-                raise SourceError(f"{self.folder.label} has no {self.file}. Check the name.")
+                remedy = "Check the name." if self.whole else "A split model needs all its parts together."
+                raise SourceError(f"{self.folder.label} has no {self.file}. {remedy}")
             self.data += to_bytes(part)
 
     def locate(

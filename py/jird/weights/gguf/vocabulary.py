@@ -13,7 +13,10 @@ from jird.weights.gguf.header import Strings
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = range(1, 6)  # token types
 LONGEST_PIECE = 256  # of SentencePiece's that a merge may make; it is tried at every cut
 # A file has room for three ids that end a turn, and converters often fill in only one.
-STOPS = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>", "<|end|>"}
+STOPS = {
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>", "<|end|>"),
+    *("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>"),  # Gemma's
+}
 SAMPLING = {
     "temp": "temperature",
     "top_k": "top_k",
@@ -31,26 +34,48 @@ class _PreTokenizer(NamedTuple):
 
     steps: list[dict[str, Any]]
     normalizer: dict[str, Any] | None = None
-    llama3: bool = False  # a word that is a token is never merged anew, and a text starts with bos
+    ignore_merges: bool = False  # a word that is a token is never merged anew
+    bos: bool = False  # whether a text starts with that token, if the file does not say
 
 
-def _words(digits: str) -> list[dict[str, Any]]:
-    pattern = (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-        + digits
-        + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    )
+def _split(*patterns: str) -> list[dict[str, Any]]:
+    """Steps that cut a text at these patterns, and then at line breaks and other spaces."""
+    pattern = "|".join([*patterns, r"\s*[\r\n]+|\s+(?!\S)|\s+"])
     return [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False},
         _BYTE_LEVEL,
     ]
 
 
+_ENDINGS, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+
+def _words(digits: str, marks: str = "") -> list[dict[str, Any]]:
+    letters = rf"[\p{{L}}{marks}]+" if marks else r"\p{L}+"
+    return _split(_ENDINGS, _LEAD + letters, digits, rf" ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*")
+
+
+def _cased_words(digits: str, ending: str = "") -> list[dict[str, Any]]:
+    """A capital after a small letter starts a word."""
+    words = (f"{_LEAD}{_UPPER}{upper}{_LOWER}{lower}{ending}" for upper, lower in ("*+", "+*"))
+    return _split(*words, digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*")
+
+
+_DIGIT, _DIGITS, _NFC = r"\p{N}", r"\p{N}{1,3}", {"type": "NFC"}
 _PRE_TOKENIZERS = {
     "gpt-2": _PreTokenizer([_GPT2_WORDS]),
     "smollm": _PreTokenizer([{"type": "Digits", "individual_digits": True}, _GPT2_WORDS]),
-    **dict.fromkeys(["qwen2", "deepseek-r1-qwen"], _PreTokenizer(_words(""), {"type": "NFC"})),
-    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3"], _PreTokenizer(_words("{1,3}"), llama3=True)),
+    **dict.fromkeys(["qwen2", "deepseek-r1-qwen"], _PreTokenizer(_words(_DIGIT), _NFC)),
+    "qwen35": _PreTokenizer(_words(_DIGIT, r"\p{M}"), _NFC),
+    **dict.fromkeys(
+        ["llama-bpe", "llama3", "llama-v3", "lfm2"],
+        _PreTokenizer(_words(_DIGITS), ignore_merges=True, bos=True),
+    ),
+    "smaug-bpe": _PreTokenizer(_words(_DIGITS), ignore_merges=True),  # SmolLM3's
+    "dbrx": _PreTokenizer(_words(_DIGITS)),  # Phi-4's
+    "gpt-4o": _PreTokenizer(_cased_words(_DIGITS, f"{_ENDINGS}?")),  # Phi-4-mini's
+    "tekken": _PreTokenizer(_cased_words(_DIGIT), ignore_merges=True, bos=True),  # Mistral's, since NeMo
 }
 
 
@@ -60,7 +85,8 @@ class GgufVocabulary:
     def __init__(self, metadata: Config) -> None:
         self.metadata, self.settings = metadata, metadata.under("tokenizer.ggml.")
         self.pre_tokenizer: _PreTokenizer | None = None  # SentencePiece has none
-        if self._choose("model", "gpt2", "llama") == "gpt2":
+        self.kind = self._choose("model", "gpt2", "llama", "gemma4")
+        if self.kind == "gpt2":
             self.pre_tokenizer = _PRE_TOKENIZERS[self._choose("pre", *_PRE_TOKENIZERS)]
         self.tokens = self._strings("tokens")
         self.types = self._numbers("token_type")
@@ -97,12 +123,15 @@ class GgufVocabulary:
         for token, text in enumerate(self.tokens):
             if used[token]:
                 vocab.setdefault(text, token)
-        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+        flags = dict.fromkeys(["single_word", "lstrip", "normalized"], False)
+        # Phi-3's markers take the spaces after them, and a file has no way to say so.
+        strips = self.kind == "llama" and self.metadata.get("general.architecture") == "phi3"
         added = [
             {
                 "id": token,
                 "content": self.tokens[token],
                 "special": int(self.types[token]) != USER_DEFINED,
+                "rstrip": strips and self.tokens[token] not in ("<unk>", "<s>", "<|endoftext|>"),
                 **flags,
             }
             for token in self._of_type(UNKNOWN, CONTROL, USER_DEFINED)
@@ -116,7 +145,7 @@ class GgufVocabulary:
             "normalizer": pre_tokenizer.normalizer,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": pre_tokenizer.steps},
             "decoder": _BYTE_LEVEL,
-            "model": {"ignore_merges": pre_tokenizer.llama3, "merges": list(self._strings("merges"))},
+            "model": {"ignore_merges": pre_tokenizer.ignore_merges, "merges": list(self._strings("merges"))},
         }
 
     def _sentencepiece(self, vocab: dict[str, int]) -> dict[str, Any]:
@@ -127,13 +156,14 @@ class GgufVocabulary:
             {"type": "ByteFallback"},
             {"type": "Fuse"},
         ]
-        if self.settings.flag("add_space_prefix", True):
+        if self.settings.flag("add_space_prefix", self.kind == "llama"):
             normalizers.insert(0, {"type": "Prepend", "prepend": "▁"})
             decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+        merges = self._strings("merges") if self.kind == "gemma4" else self._merges(vocab)
         return {
             "normalizer": {"type": "Sequence", "normalizers": normalizers},
             "decoder": {"type": "Sequence", "decoders": decoders},
-            "model": {"byte_fallback": True, "merges": list(self._merges(vocab))},
+            "model": {"byte_fallback": True, "merges": list(merges)},
         }
 
     def _merges(self, vocab: dict[str, int]) -> Iterator[tuple[str, str]]:
@@ -144,7 +174,7 @@ class GgufVocabulary:
                 yield from ((left, right) for left, right in cuts if left in vocab and right in vocab)
 
     def _frame(self) -> dict[str, Any]:
-        usual = {"bos": not self.pre_tokenizer or self.pre_tokenizer.llama3, "eos": False}
+        usual = {"bos": not self.pre_tokenizer or self.pre_tokenizer.bos, "eos": False}
         ends = [
             end for end in usual if self.settings.flag(f"add_{end}_token", usual[end]) and end in self.named
         ]
