@@ -19,6 +19,7 @@ from urllib.parse import urlencode
 import chromium
 import files
 import kit
+import minilm
 import peers
 
 HERE = Path(__file__).resolve().parent
@@ -29,6 +30,12 @@ ENGINES = {
     "jird-bf16": ("jird", "bf16", False),
     "transformers.js": ("transformers", "onnx", True),
     "wllama": ("wllama", "gguf", True),
+}
+# name: (its script in page/, its dtype)
+EMBEDDERS = {
+    "jird": ("jird", "auto"),
+    "transformers.js": ("transformers", "fp32"),
+    "transformers.js-fp16": ("transformers", "fp16"),
 }
 TIMEOUT = 180  # seconds for one step
 
@@ -42,21 +49,19 @@ class Race:
         self.browser = chromium.unpack(work) if packed else chromium.installed()
         self.address = files.serve(work, self.posted.put)
 
-    def make_models(self, shapes: list[str], formats: set[str]) -> None:
+    def make_models(self, *commands: list[str | Path]) -> None:
         environment = os.environ | {"PYTHONPATH": str(self.work / "converters"), "ORT_DISABLE_TELEMETRY": "1"}
-        command: list[str | Path] = [sys.executable, HERE / "convert.py", self.work]
-        jobs = [subprocess.Popen([*command, shape, *formats], env=environment) for shape in shapes]
+        jobs = [subprocess.Popen([sys.executable, *command], env=environment) for command in commands]
         if any([job.wait() for job in jobs]):  # noqa: C419 (every job is waited for)
             sys.exit("A model could not be made, for the reason above.")
 
-    def run(self, engine: str, shape: str, *sittings: list[str]) -> dict[str, Any]:
+    def run(self, settings: dict[str, object], *sittings: list[str]) -> dict[str, Any]:
         """Each sitting starts the browser anew, and each of its steps opens the page anew."""
-        script, kind, f16 = ENGINES[engine]
         results: dict[str, Any] = {}
         with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
             for steps in sittings:
-                query = urlencode({"engine": script, "model": f"{shape}.{kind}", "steps": ",".join(steps)})
-                with self.browser.open(f"{self.address}/page/race.html?{query}", Path(profile), f16):
+                query = urlencode({**settings, "steps": ",".join(steps)})
+                with self.browser.open(f"{self.address}/page/race.html?{query}", Path(profile)):
                     for step in steps:
                         try:
                             results |= self.posted.get(timeout=TIMEOUT)
@@ -67,11 +72,33 @@ class Race:
         return results
 
 
+def race_generation(race: Race, shapes: list[str], engines: list[str], with_modes: bool) -> None:
+    formats = {ENGINES[engine][1] for engine in engines}
+    race.make_models(*([HERE / "convert.py", race.work, shape, *formats] for shape in shapes))
+    for shape in shapes:
+        for engine in engines:
+            script, kind = ENGINES[engine]
+            modes = ["modes"] if with_modes and engine == "jird-bf16" else []
+            sittings = ["first", "return", "rates"], ["restart", *modes]
+            result = race.run({"engine": script, "model": f"{shape}.{kind}"}, *sittings)
+            print(json.dumps({f"{shape} {engine}": result}), flush=True)
+
+
+def race_embedding(race: Race, texts: int) -> None:
+    race.make_models([HERE / "minilm.py", race.work / "models/minilm"])
+    for engine, (script, dtype) in EMBEDDERS.items():
+        result = race.run({"engine": script, "model": "minilm", "dtype": dtype, "texts": texts}, ["embed"])
+        print(json.dumps({f"minilm {engine}": result}), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", default=["qwen3-0.6b", "qwen3-1.7b"])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--modes", action="store_true", help="also time Jird's schemas, beams and long chats")
+    parser.add_argument(
+        "--embed", type=int, nargs="?", const=1024, metavar="TEXTS", help="time embedding instead, on MiniLM"
+    )
     offline = parser.add_mutually_exclusive_group()
     offline.add_argument("--pack", metavar="PYTHON", help="only fill .build/, for a machine with this Python")
     offline.add_argument("--packed", action="store_true", help="use .build/ as it is, with no network")
@@ -79,17 +106,17 @@ def main() -> None:
     if not arguments.packed:
         kit.pack()
         peers.pack(arguments.pack or "{}.{}".format(*sys.version_info))
+        if arguments.embed:
+            minilm.pack()
     if arguments.pack:
         chromium.pack()
         return
     with TemporaryDirectory() as work:
         race = Race(Path(work), arguments.packed)
-        race.make_models(arguments.shapes, {ENGINES[engine][1] for engine in arguments.engines})
-        for shape in arguments.shapes:
-            for engine in arguments.engines:
-                modes = ["modes"] if arguments.modes and engine == "jird-bf16" else []
-                result = race.run(engine, shape, ["first", "return", "rates"], ["restart", *modes])
-                print(json.dumps({f"{shape} {engine}": result}), flush=True)
+        if arguments.embed:
+            race_embedding(race, arguments.embed)
+        else:
+            race_generation(race, arguments.shapes, arguments.engines, arguments.modes)
 
 
 if __name__ == "__main__":

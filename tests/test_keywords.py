@@ -13,7 +13,10 @@ async def test_an_unknown_option_is_refused_with_the_list(tiny):
     index = await documents.open_index()
     with closing(await jird.load(tiny[0], device="cpu")) as model:
         for call, listed in (
-            (model.embed, "The options are prompt_name, prompt, dimensions.$"),
+            (model.embed, "The options are prompt_name, prompt, dimensions, normalize, on_notice.$"),
+            (model.classify, "labels, on_notice"),
+            (model.rerank, "on_notice"),
+            (model.tag, "takes none"),
             (model.transcribe, "sample_rate, language, on_segment"),
             (model.complete, "max_tokens, temperature"),
             (model.inspect, "top, start"),

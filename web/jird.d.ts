@@ -1,4 +1,4 @@
-import type { EmbedOptions } from "./types/embedding.js";
+import type { ClassifyOptions, EmbedOptions, NoticeOptions, Span } from "./types/embedding.js";
 import type {
   AnyEvent,
   GenerateOptions,
@@ -164,6 +164,12 @@ export interface Model {
   lens(hiddenStates: readonly Float32Array[], options?: Omit<InspectOptions, "start">): Promise<Prediction[]>;
   /** A vector for each text. */
   embed(texts: readonly string[] | string, options?: EmbedOptions): Promise<Float32Array[]>;
+  /** For each text, the probability of each label. */
+  classify(texts: readonly string[] | string, options?: ClassifyOptions): Promise<Record<string, number>[]>;
+  /** How well each text answers the query, as the model's raw logit. */
+  rerank(query: string, texts: readonly string[] | string, options?: NoticeOptions): Promise<Float32Array>;
+  /** For each text, its labelled spans, such as the names in it. */
+  tag(texts: readonly string[] | string, options?: { signal?: AbortSignal }): Promise<Span[][]>;
   /** What is said in an audio file, or in samples of one channel. */
   transcribe(audio: Blob | Float32Array, options?: TranscribeOptions): Promise<Transcript>;
   speak(text: string, options?: SpeakOptions): Promise<Audio>;
@@ -206,7 +212,7 @@ export interface ModelInfo {
   thinkingSampling: SamplingSettings | null;
 }
 
-export type Task = "generate" | "embed" | "transcribe" | "speak";
+export type Task = "generate" | "embed" | "classify" | "rerank" | "tag" | "transcribe" | "speak";
 
 export type TokenIds = readonly number[] | Int32Array | Uint32Array;
 

@@ -1,5 +1,6 @@
 // A model in the worker, as the page sees it.
 
+import { encodersOf } from "./api/encoders.ts";
 import { speechOf } from "./api/speech.ts";
 import type { Remote } from "./connection.ts";
 import type * as Jird from "./jird.js";
@@ -32,7 +33,7 @@ export function modelFrom(remote: Remote<Jird.ModelInfo>): Jird.Model {
     logits: method("logits"),
     inspect: method("inspect"),
     lens: method("lens"),
-    embed: method("embed"),
+    ...encodersOf(remote),
     ...speechOf(remote),
     attach: (adapter, options) => remote.call("attach", [locate(adapter)], options),
     detach: () => remote.call("detach"),

@@ -18,3 +18,10 @@ export async function load(name) {
   }
   return { ask, parts };
 }
+
+export const BATCHES = [Infinity];
+
+export async function embedder(name, dtype) {
+  const model = await jird.load(`/models/${name}`, { dtype, device: "gpu" });
+  return (texts) => model.embed(texts, { normalize: true });
+}

@@ -22,7 +22,11 @@ async function rates(ask) {
 async function measure() {
   const model = query.get("model");
   if (step === "modes") return (await import("./modes.js")).measure(model);
-  const { ask, parts } = await (await import(`./${query.get("engine")}.js`)).load(model);
+  const engine = await import(`./${query.get("engine")}.js`);
+  if (step === "embed") {
+    return (await import("./embed.js")).measure(engine, model, query.get("dtype"), Number(query.get("texts")));
+  }
+  const { ask, parts } = await engine.load(model);
   return step === "rates" ? rates(ask) : { [`${step}_visit_s`]: performance.now() / 1000, [step]: parts };
 }
 

@@ -1,4 +1,4 @@
-import { AutoModelForCausalLM, AutoTokenizer, env } from "/peers/transformers.js";
+import { AutoModelForCausalLM, AutoTokenizer, env, pipeline } from "/peers/transformers.js";
 import { check, freshText } from "./timing.js";
 
 const runtime = `${location.origin}/peers/ort-wasm-simd-threaded.asyncify`;
@@ -19,4 +19,19 @@ export async function load(name) {
   }
   await ask(9, 1);
   return { ask };
+}
+
+export const BATCHES = [32, 128];
+
+export async function embedder(name, dtype) {
+  const extract = await pipeline("feature-extraction", name, { device: "webgpu", dtype });
+  return async (texts, batch) => {
+    const sorted = texts.toSorted((a, b) => a.length - b.length); // so that there is little padding
+    const vectors = [];
+    for (let start = 0; start < sorted.length; start += batch) {
+      const rows = await extract(sorted.slice(start, start + batch), { pooling: "mean", normalize: true });
+      for (const row of rows) vectors.push(row.data);
+    }
+    return vectors;
+  };
 }

@@ -70,6 +70,7 @@ async def load(
             on_gpu = backend.on_gpu
             spec, plan, checkpoint = await plan_model(opened, options, on_gpu, refresh)
             text_processor = await TextProcessor.read(checkpoint, plan.folder)
+            text_notices = _check_text(spec, plan, text_processor)
             defaults = GenerationDefaults.of(text_processor, plan.component.config)
             adapters = await Adapters.choose(checkpoint, adapter, token)
             del checkpoint  # a GGUF's holds its whole vocabulary
@@ -88,7 +89,7 @@ async def load(
         device=backend.device,
         device_name=backend.device_name,
         memory_bytes=sum(each.sizing.fixed for each in (plan, codec_plan) if each),
-        notices=tuple(_notices(spec, plan, defaults, backend, device)),
+        notices=(*_notices(spec, plan, defaults, backend, device), *text_notices),
         vision=image_processor is not None,
         task=spec.task,
         source=opened.name,
@@ -153,6 +154,10 @@ async def _component(checkpoint: Checkpoint, spec: ModelSpec) -> Component[Model
             from jird.embedding.embedder import embedding_model
 
             return await embedding_model(checkpoint, spec)
+        case "classify" | "rerank" | "tag":
+            from jird.embedding.classifier import classifier_model
+
+            return await classifier_model(checkpoint, spec)
         case "transcribe":
             from jird.speech.transcriber import speech_recognition_model
 
@@ -248,6 +253,15 @@ async def _reread_text_files(
     finally:
         folder.origin.release()
     return text_processor, GenerationDefaults.of(text_processor, config)
+
+
+def _check_text(spec: ModelSpec, plan: LoadPlan[Any], text_processor: TextProcessor) -> list[str]:
+    """Notices of tokens and heads that the network has no use for."""
+    if spec.task in ("transcribe", "speak"):
+        return []
+    network = plan.sizing.network
+    heads = () if spec.task == "generate" else network.notices
+    return [*text_processor.check_vocabulary(network.vocabulary), *heads]
 
 
 def _notices(

@@ -15,7 +15,7 @@ from jird.generation.options import Options
 from jird.graph import Array
 from jird.keywords import checks_options
 from jird.loading.adapters import Adapters
-from jird.results import Event, ModelInfo, Reply, Task, TextDelta
+from jird.results import Event, ModelInfo, Reply, Span, Task, TextDelta
 from jird.runtime.decoder import Decoder
 from jird.runtime.runner import ModelRunner
 from jird.text.processor import TextProcessor
@@ -23,16 +23,21 @@ from jird.text.processor import TextProcessor
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from jird.embedding.classifier import Classifier, Logits
     from jird.embedding.embedder import Embedded, Embedder
     from jird.inspector import Inspection, Inspector, Prediction
     from jird.speech.results import Audio, Segment, Transcript
     from jird.speech.speak import SpeechOptions
+    from jird.text.texts import Notify
     from jird.vision.processor import ImageProcessor
 
 # For the error when a model is asked for another task than its own
 _TASKS: dict[Task, tuple[str, str]] = {
     "generate": ("write text", "a language model"),
     "embed": ("embed text", "an embedding model"),
+    "classify": ("classify", "a classifier or a language model"),
+    "rerank": ("rerank", "a cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2"),
+    "tag": ("tag words", "a token classifier such as dslim/bert-base-NER"),
     "transcribe": ("transcribe", "Whisper or Moonshine"),
     "speak": ("speak", "Kani-TTS-2"),
 }
@@ -109,9 +114,39 @@ class Model:
         prompt_name: str | None = None,
         prompt: str | None = None,
         dimensions: int | None = None,
+        normalize: bool | None = None,
+        on_notice: Notify | None = None,
     ) -> Array:
-        """float32 [texts, width]."""
-        return (await self._embed(texts, prompt_name, prompt, dimensions)).vectors
+        """float32 [texts, width]. A notice, as of a truncated text, goes to `on_notice` or warns."""
+        return (await self._embed(texts, prompt_name, prompt, dimensions, normalize, on_notice)).vectors
+
+    @checks_options
+    async def classify(
+        self,
+        texts: Iterable[str] | str,
+        labels: Iterable[str] | None = None,
+        *,
+        on_notice: Notify | None = None,
+    ) -> list[dict[str, float]]:
+        """For each text, the probability of each label, likeliest first. A language model needs `labels`."""
+        if self._info.task == "generate":
+            await self._find_template()
+            return await self._generator.classify(texts, labels)
+        classifier: Classifier = self._runner_for("classify", "rerank")
+        return await classifier.classify(self.tokenizer, texts, labels, on_notice)
+
+    @checks_options
+    async def rerank(
+        self, query: str, texts: Iterable[str] | str, *, on_notice: Notify | None = None
+    ) -> Array:
+        """float32 [texts]: how well each text answers the query, as the model's raw logit."""
+        return (await self._rerank(query, texts, on_notice)).rows[:, 0]
+
+    @checks_options
+    async def tag(self, texts: Iterable[str] | str) -> list[list[Span]]:
+        """For each text, its labelled spans, such as the names in it."""
+        classifier: Classifier = self._runner_for("tag")
+        return await classifier.tag(self.tokenizer, texts)
 
     @checks_options
     async def transcribe(
@@ -200,14 +235,19 @@ class Model:
             async for event in events:
                 yield event
 
-    async def _embed(
-        self, texts: object, prompt_name: object = None, prompt: object = None, dimensions: int | None = None
-    ) -> Embedded:
+    async def _embed(self, texts: object, *options: Any, **named: Any) -> Embedded:
         embedder: Embedder = self._runner_for("embed")
-        return await embedder.embed(self._text_processor, texts, prompt_name, prompt, dimensions)
+        return await embedder.embed(self._text_processor, texts, *options, **named)
 
-    def _runner_for(self, task: Task) -> Any:
-        if self._info.task != task:
-            action, remedy = _TASKS[task]
-            raise RequestError(f"This {self.info.family} model cannot {action}. Load {remedy} for that.")
+    async def _rerank(self, query: object, texts: object, on_notice: Notify | None) -> Logits:
+        classifier: Classifier = self._runner_for("rerank")
+        return await classifier.rerank(self.tokenizer, query, texts, on_notice)
+
+    def _runner_for(self, task: Task, *others: Task) -> Any:
+        if self._info.task not in (task, *others):
+            (action, remedy), own = _TASKS[task], _TASKS[self._info.task][0]
+            raise RequestError(
+                f"This {self.info.family} model is made to {own}, and cannot {action}. "
+                f"Load {remedy} for that."
+            )
         return self._runner

@@ -1,12 +1,12 @@
 """What a model hands back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from jird.errors import RequestError
 
-Task = Literal["generate", "embed", "transcribe", "speak"]
+Task = Literal["generate", "embed", "classify", "rerank", "tag", "transcribe", "speak"]
 FinishReason = Literal["stop", "length", "tool_calls", "repetition"]
 
 
@@ -81,6 +81,21 @@ class CachedModel:
     dtype: str
     nbytes: int  # stored so far
     complete: bool  # if not, the next load resumes it
+
+
+@dataclass(frozen=True)
+class Span:
+    """Neighbouring words that have one label. `text` is the tagged text's `[start:end]`."""
+
+    text: str
+    label: str
+    start: int
+    end: int
+    score: float  # the label's probability, averaged over the words
+
+
+def likeliest_first(labels: Sequence[str], probabilities: Sequence[float]) -> dict[str, float]:
+    return dict(sorted(zip(labels, probabilities, strict=True), key=lambda pair: -pair[1]))
 
 
 @dataclass(frozen=True)

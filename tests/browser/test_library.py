@@ -173,8 +173,11 @@ def test_the_tokenizer_matches_transformers(run, tiny):
 
 
 def test_an_unknown_option_is_refused_with_the_list_in_camel_case(run):
-    message = run("return model.embed('a', { normalize: true }).catch((error) => error.message)")
-    assert message == "There is no option normalize. The options are promptName, prompt, dimensions."
+    message = run("return model.embed('a', { pooling: 'mean' }).catch((error) => error.message)")
+    assert (
+        message
+        == "There is no option pooling. The options are promptName, prompt, dimensions, normalize, onNotice."
+    )
 
 
 def test_overlapping_requests_queue(run, tiny):

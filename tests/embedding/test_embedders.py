@@ -24,6 +24,7 @@ from kernel_cases import CASES, check, tunings
 from sentence_files import SETTINGS, TEXTS, edit, save_embedder
 
 full = pytest.mark.full
+pytestmark = pytest.mark.filterwarnings("ignore:Only the start")
 SENTENCES = ["The jird digs at dusk.", "", "Où est le CAFÉ ? 東京 🙂", "A rodent burrows\tin the evening. "]
 
 
@@ -59,7 +60,7 @@ async def test_each_family_with_the_kernels_of_a_real_gpu(tmp_path, family, gpu_
     reference = save_embedder(tmp_path, family)
     model = await jird.load(tmp_path, dtype="f32", device="gpu")
     assert_same(await model.embed(TEXTS), reference.encode(TEXTS))
-    assert list(model._runner.batches) == [(32, 32), (8, 128), (5, 200)]
+    assert list(model._runner.graphs) == [256, 4096]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,9 @@ async def test_a_plain_bert_with_a_head_and_old_names(bert, tmp_path):
         for name in load_file(file)
     }
     save_file({names[name]: tensor.clone() for name, tensor in load_file(file).items()}, file)
-    assert_same(await (await jird.load(tmp_path, device="cpu")).embed(TEXTS[:4]), want)
+    model = await jird.load(tmp_path, device="cpu")
+    assert_same(await model.embed(TEXTS[:4]), want)
+    assert "a head that Jird does not run (cls.predictions" in model.info.notices[0]
 
 
 @full
@@ -159,6 +162,42 @@ async def test_dimensions_and_the_shapes_of_one_text_and_of_none(bert):
     assert (await model.embed([])).shape == (0, 66)
 
 
+async def test_normalize_overrides_the_model(bert, tmp_path):
+    plain = save_embedder(tmp_path, "bert", after=[])
+    raw, unit = plain.encode(TEXTS[:3]), plain.encode(TEXTS[:3], normalize_embeddings=True)
+    for folder, default in ((tmp_path, raw), (bert[0], unit)):
+        model = await jird.load(folder, device="cpu")
+        for normalize, want in ((None, default), (True, unit), (False, raw)):
+            assert_same(await model.embed(TEXTS[:3], normalize=normalize), want)
+
+
+async def test_a_truncated_text_is_named(bert):
+    model, notices = await jird.load(bert[0], device="cpu"), []
+    await model.embed(["x" * 198, "x" * 199], prompt="", on_notice=notices.append)
+    await model.embed(["x" * 198], prompt_name=None, on_notice=notices.append)
+    assert len(notices) == 1 and notices[0].startswith("Only the start of texts[1] was read")
+    with pytest.warns(UserWarning, match=r"texts\[4\] and 2 more was read, .* 200 tokens"):
+        await model.embed(["x" * 300] * 7)
+
+
+async def test_a_prompt_that_the_model_does_not_define_is_named(bert, tmp_path):
+    file, notices = shutil.copytree(bert[0], tmp_path / "copy") / "config_sentence_transformers.json", []
+    for prompts in ({"query": "q: ", "document": ""}, {"query": "q: ", "passage": "p: "}, {}):
+        edit(file, prompts=prompts)
+        model = await jird.load(file.parent, device="cpu")
+        await model.embed("a", prompt_name="document", on_notice=notices.append)
+    assert len(notices) == 2 and "prompts are query, passage" in notices[0] and "no prompts" in notices[1]
+
+
+async def test_more_texts_and_longer_ones_than_a_batch_holds(tmp_path):
+    reference = save_embedder(tmp_path, "bert", max_position_embeddings=700)
+    edit(tmp_path / "sentence_bert_config.json", max_seq_length=700)
+    model, reference.max_seq_length = await jird.load(tmp_path, device="cpu"), 700
+    texts = [""] * 200 + ["ab" * 300, "c", "d" * 400, "e" * 200]
+    assert_same(await model.embed(texts), reference.encode(texts))
+    assert list(model._runner.graphs) == [256, 512, 700]
+
+
 async def test_beside_a_chat_model(bert, tiny):
     embedder = await jird.load(bert[0], device="cpu", context=32)
     chat, hello = await jird.load(tiny[0], device="cpu"), [{"role": "user", "content": "Hello"}]
@@ -189,6 +228,8 @@ async def test_beside_a_chat_model(bert, tiny):
         (["a"], {"prompt_name": "quarry"}, "prompts are query, document"),
         (["a"], {"prompt_name": "query", "prompt": "x"}, "along with"),
         (["a"], {"dimensions": 67}, "from 1 to 66"),
+        (["a"], {"normalize": "yes"}, "normalize must be true or false"),
+        (["a"], {"on_notice": 1}, "on_notice must be a function"),
     ],
 )
 async def test_a_wrong_argument_is_named(bert, texts, options, cause):

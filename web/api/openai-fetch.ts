@@ -5,7 +5,7 @@ import type * as Jird from "../jird.js";
 import { call } from "../python.ts";
 
 /** The kinds of request that each keep a model loaded. */
-export type Endpoint = "chat" | "embeddings" | "transcriptions" | "speech";
+export type Endpoint = "chat" | "embeddings" | "rerank" | "transcriptions" | "speech";
 type Pieces = AsyncGenerator<string | Uint8Array>;
 /** Python's `respond`, on the model that the body names: a media type, then the pieces of the response. */
 export type Respond = (
@@ -21,6 +21,7 @@ const ROUTES: Record<string, Endpoint> = {
   completions: "chat",
   responses: "chat",
   embeddings: "embeddings",
+  rerank: "rerank",
   "audio/transcriptions": "transcriptions",
   "audio/speech": "speech",
 };

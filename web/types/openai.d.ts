@@ -108,6 +108,8 @@ export interface Embeddings {
   /** With `encoding_format: "base64"`, each is a string instead. */
   data: { object: "embedding"; index: number; embedding: number[] }[];
   usage: { prompt_tokens: number; total_tokens: number };
+  /** Jird's own: that a text was truncated, or that `prompt_name` had no effect. */
+  notices?: string[];
 }
 
 /** All but `text` and `notices` come with `verbose_json`. */

@@ -9,13 +9,41 @@ import os
 import sys
 from importlib.metadata import version
 
-from jird.cli import bench, chat, doctor, embed, npm, serve, site, speak, train, transcribe
+from jird.cli import (
+    bench,
+    chat,
+    classify,
+    doctor,
+    embed,
+    npm,
+    rerank,
+    serve,
+    site,
+    speak,
+    tag,
+    train,
+    transcribe,
+)
 from jird.cli.terminal import report
 from jird.errors import JirdError
 
 COMMANDS = {
     command.__name__.rpartition(".")[2]: command
-    for command in (bench, chat, doctor, embed, npm, serve, site, speak, train, transcribe)
+    for command in (
+        bench,
+        chat,
+        classify,
+        doctor,
+        embed,
+        npm,
+        rerank,
+        serve,
+        site,
+        speak,
+        tag,
+        train,
+        transcribe,
+    )
 }
 
 

@@ -2,43 +2,31 @@
 
 import asyncio
 import json
-import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import closing
 
-from jird.cli import loading
+from jird.cli import loading, texts
 from jird.cli.chat import load
-from jird.errors import RequestError
-
-AT_ONCE = 256  # texts, so that the first vectors of a long file come early
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     loading.add_arguments(parser)
-    texts = parser.add_argument(
-        "texts", nargs="+", metavar="TEXT", help="or else each line of standard input"
-    )
-    texts.required = False  # Python 3.11 ends a nargs="*" at the first option
+    texts.add_argument(parser)
     prompts = parser.add_mutually_exclusive_group()
     prompts.add_argument("--prompt-name", metavar="NAME", help="one of the model's prompts, such as query")
     prompts.add_argument("--prompt", metavar="TEXT", help="what goes before each text")
     parser.add_argument("--dimensions", type=int, metavar="N", help="keep only the first N of each vector")
+    parser.add_argument("--normalize", action=BooleanOptionalAction, help="give each vector a length of 1")
 
 
 def run(arguments: Namespace) -> None:
-    asyncio.run(_embed(arguments, arguments.texts or _lines()))
+    asyncio.run(_embed(arguments, texts.read(arguments)))
 
 
-def _lines() -> list[str]:
-    try:
-        return [line.decode("utf-8-sig") for line in sys.stdin.buffer.read().splitlines()]
-    except UnicodeDecodeError as error:
-        raise RequestError("Standard input is not UTF-8 text. Save it in that encoding.") from error
-
-
-async def _embed(arguments: Namespace, texts: list[str]) -> None:
-    options = {name: getattr(arguments, name) for name in ("prompt_name", "prompt", "dimensions")}
+async def _embed(arguments: Namespace, given: list[str]) -> None:
+    names = "prompt_name", "prompt", "dimensions", "normalize"
+    options = {name: getattr(arguments, name) for name in names}
     with closing(await load(arguments)) as model:
-        for start in range(0, len(texts), AT_ONCE):
-            for vector in await model.embed(texts[start : start + AT_ONCE], **options):
-                print(json.dumps([float(str(value)) for value in vector]))  # no digits beyond a float32's
+        for part, notify in texts.in_parts(given):
+            for vector in await model.embed(part, on_notice=notify, **options):
+                print(json.dumps(list(map(texts.shortest, vector))))

@@ -119,7 +119,7 @@ def _download(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        wanted = ["*.json", "*.jinja", "model*.safetensors"]
+        wanted = ["*.json", "*.jinja", "vocab.txt", "model*.safetensors"]
         return Path(snapshot_download(hub_id, allow_patterns=wanted, ignore_patterns="*/*"))
     except (OSError, ValueError) as error:
         raise SourceError(f"{hub_id} is not a folder, and the Hub did not give it: {error}") from error

@@ -40,14 +40,19 @@ async def embed_passages(model: "Model", passages: Sequence[Passage]) -> Vectors
         size = math.ceil(len(text) / count)
         starts.append(len(parts))
         parts += (text[start : start + size] for start in range(0, len(text), size))
-    vectors = np.add.reduceat(await model.embed(parts, prompt_name="document"), starts)
+    vectors = np.add.reduceat(await _embed(model, parts, "document"), starts)
     order = np.array([[rows[text] for text in pair] for pair in pairs])
     return np.asarray(_normalised(vectors).astype(np.float16)[order], np.float32)
 
 
 async def embed_query(model: "Model", query: str) -> Vectors:
-    vector: Vectors = _normalised(await model.embed([query], prompt_name="query"))[0]
+    vector: Vectors = _normalised(await _embed(model, [query], "query"))[0]
     return vector
+
+
+async def _embed(model: "Model", texts: list[str], prompt_name: str) -> Vectors:
+    """Any model may be given, so one that has no such prompt deserves no notice."""
+    return await model.embed(texts, prompt_name=prompt_name, on_notice=lambda _: None)
 
 
 def _normalised(vectors: Any) -> Vectors:

@@ -1,1 +1,1 @@
-"""Texts to vectors."""
+"""Models that read whole texts at once: embedders, classifiers, rerankers and taggers."""

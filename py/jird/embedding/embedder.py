@@ -1,31 +1,28 @@
-"""A text encoder with its pooling, run on batches of texts of similar length."""
+"""Texts to vectors: an encoder with the pooling and the dense layers of sentence-transformers."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from jird import graph
 from jird.embedding.modules import Dense, EmbeddingConfig
-from jird.embedding.sentences import read_texts
+from jird.embedding.pooling import pool
+from jird.embedding.runner import EncoderNetwork, EncoderRunner, encoder_component, encoder_tensors
 from jird.errors import RequestError
-from jird.graph import Array, Cursor, Slot, Tensor
-from jird.graph.pooling import Pool
-from jird.layers import Activation, Linear, Step
+from jird.graph import Array, Tensor
+from jird.layers import Activation, Linear
+from jird.layers.packed import EncodedText, PackedStep
 from jird.loading.component import Component
 from jird.models import ModelSpec
-from jird.runtime.runner import ModelRunner
+from jird.models.encoder import Encoder, Head, unused_head
 from jird.text.processor import TextProcessor
+from jird.text.texts import Notify, notifier, read_texts, truncation_notice
 from jird.weights import Checkpoint, Config, Weights
 from jird.weights.sentence_modules import read_modules
 
-SHORTEST = 32  # tokens in the first bucket. Each next one has four times as many.
-BATCH_TOKENS = 1024
-OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # of a LayerNorm's tensors, in the first BERTs
 ACTIVATIONS: dict[str, Activation] = {
     "Tanh": graph.tanh,
     "Identity": lambda x: x,
@@ -41,27 +38,23 @@ class Embedded(NamedTuple):
     tokens: int
 
 
-class Batch(NamedTuple):
-    cursor: Cursor
-    ids: Slot
-    token_weights: Slot
-    vectors: Tensor
-
-
-class EmbeddingNetwork:
-    """A transformer with its pooling and dense layers.
-
-    The transformer is any network with `vocabulary`, `max_context` and `last_hidden_state`.
-    """
+class EmbeddingNetwork(EncoderNetwork):
+    """It ends before a last Normalize, which a request may turn off."""
 
     def __init__(self, spec: ModelSpec, settings: EmbeddingConfig, config: Config, weights: Weights) -> None:
-        self.settings, self.body = settings, spec.network_class()(config, weights)
-        self.max_context = min(self.body.max_context, settings.longest or self.body.max_context)
-        self.width, self.stages = config.count("hidden_size"), list[Callable[[Tensor], Tensor]]()
-        for stage in settings.stages:
+        super().__init__(spec, config, weights, settings.longest)
+        self.settings, self.width, self.stages = settings, self.body.width, list[Head]()
+        self.normalises = settings.stages[-1:] == [None]
+        for stage in settings.stages[: -1 if self.normalises else None]:
             self.stages += self._dense(stage, weights) if stage else [_normalised]
+        if isinstance(self.body, Encoder) and (head := unused_head(weights)):
+            self.notices = [
+                f"This checkpoint has a head that Jird does not run ({head[0]:.100}), so `embed` pools its "
+                "hidden states. For search, choose a model that was trained to embed, such as "
+                "sentence-transformers/all-MiniLM-L6-v2."
+            ]
 
-    def _dense(self, dense: Dense, weights: Weights) -> list[Callable[[Tensor], Tensor]]:
+    def _dense(self, dense: Dense, weights: Weights) -> list[Head]:
         config = dense.config
         config.choice("use_residual", False)
         name = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
@@ -74,35 +67,19 @@ class EmbeddingNetwork:
             ACTIVATIONS[name],
         ]
 
-    def trace(self, texts: int, tokens: int, step: Step) -> Batch:
-        cursor = Cursor(texts)
-        ids, weights = Slot((texts, tokens), np.int32, cursor), Slot((texts, tokens, 1), np.float32, cursor)
-        x = self.body.last_hidden_state(ids, step)
-        x = (
-            Pool(x + weights, tokens, "max")
-            if self.settings.pooling == "max"
-            else Pool(x * weights, tokens, "add")
-        )
+    def __call__(self, step: PackedStep) -> Tensor:
+        x = pool(self.body.last_hidden_state(step.ids, step), self.settings.pooling, step)
         for stage in self.stages:
             x = stage(x)
-        return Batch(cursor, ids, weights, x)
+        return x
 
 
 def _normalised(x: Tensor) -> Tensor:
     return graph.RMSNorm(x, x.width, 1e-24 / x.width) / math.sqrt(x.width)
 
 
-class Embedder(ModelRunner):
+class Embedder(EncoderRunner[EmbeddingNetwork]):
     output_name = "The embeddings"
-
-    def __init__(self, encoder: EmbeddingNetwork, context: int) -> None:
-        super().__init__()
-        self.encoder, self.settings, self.step = encoder, encoder.settings, Step(context, None)
-        self.width = min(encoder.width, self.settings.dimensions or encoder.width)
-        self.batches: dict[tuple[int, int], Batch] = {}
-
-    def required_graphs(self) -> list[Sequence[Tensor]]:
-        return [[self._batch([1]).vectors]]
 
     async def embed(
         self,
@@ -111,82 +88,41 @@ class Embedder(ModelRunner):
         prompt_name: object = None,
         prompt: object = None,
         dimensions: int | None = None,
+        normalize: bool | None = None,
+        on_notice: Notify | None = None,
     ) -> Embedded:
-        self.require_open()
-        if dimensions is not None and (type(dimensions) is not int or not 0 < dimensions <= self.width):
-            raise RequestError(
-                f"dimensions must be a whole number from 1 to {self.width}, not {dimensions!r}."
-            )
-        sentences = self.settings.sentences
-        prefix = sentences.prompt(prompt_name, prompt)
-        ids: list[list[int]] = []
-        for index, text in enumerate(read_texts(texts)):
-            try:
-                ids.append(each := sentences.encode(text_processor, prefix, text, self.step.context))
-            except RequestError as error:
-                raise RequestError(f"texts[{index}] cannot be embedded: {error}") from error
-            if not each or max(each) >= self.encoder.body.vocabulary:
-                cause = "has a token that the model lacks" if each else "is empty"
-                raise RequestError(f"texts[{index}] {cause}, so it has no embedding. Remove it.")
+        network, settings, notify = self.network, self.network.settings, notifier(on_notice)
+        width = min(network.width, settings.dimensions or network.width)
+        if dimensions is not None and (type(dimensions) is not int or not 0 < dimensions <= width):
+            raise RequestError(f"dimensions must be a whole number from 1 to {width}, not {dimensions!r}.")
+        if not isinstance(normalize, bool | None):
+            raise RequestError(f"normalize must be true or false, not {normalize!r:.100}.")
+        prefix, strings = settings.sentences.prompt(prompt_name, prompt, notify), read_texts(texts)
+        skipped = 0 if settings.pools_prompt else settings.sentences.prompt_length(text_processor, prefix)
+        lengths, truncated = list[int](), list[int]()
 
-        skipped, vectors = (
-            sentences.prompt_length(text_processor, prefix),
-            np.empty((len(ids), self.width), np.float32),
-        )
-        by_length = sorted(range(len(ids)), key=lambda index: len(ids[index]))
-        for tokens, alike in groupby(by_length, key=lambda index: self._bucket(len(ids[index]))):
-            indices, most = list(alike), _max_texts(tokens)
-            for some in (indices[start : start + most] for start in range(0, len(indices), most)):
-                vectors[some] = await self.execute(partial(self._run, [ids[i] for i in some], skipped))
-        if dimensions:
-            vectors = vectors[:, :dimensions].copy()
-            if self.settings.stages[-1:] == [None]:
-                vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return Embedded(vectors, sum(map(len, ids)))
+        def encoded() -> Iterator[EncodedText]:
+            for index, text in enumerate(strings):
+                ids, whole = settings.sentences.encode(text_processor, prefix, text, self.context)
+                self.require_text(ids, index)
+                lengths.append(len(ids))
+                if not whole:
+                    truncated.append(index)
+                yield EncodedText(ids, prompt=skipped)
 
-    def _bucket(self, length: int) -> int:
-        tokens = SHORTEST
-        while tokens < length:
-            tokens *= 4
-        return min(tokens, self.step.context)
-
-    def _batch(self, lengths: list[int]) -> Batch:
-        """The graph for texts of these lengths. Spare rows are free on a GPU, and new shapes on NumPy."""
-        tokens = self._bucket(max(lengths))
-        shape = _max_texts(tokens) if self.backend.static_shapes else len(lengths), tokens
-        if shape not in self.batches:
-            self.batches[shape] = self.encoder.trace(*shape, self.step)
-        return self.batches[shape]
-
-    async def _run(self, texts: list[list[int]], prompt_length: int) -> Array:
-        batch = self._batch([len(text) for text in texts])
-        cursor, ids, weights = (np.zeros(slot.shape) for slot in batch[:3])
-        for row, text in enumerate(texts):
-            cursor[row, 1], ids[row, : len(text)] = len(text), text
-            weights[row, : len(text), 0] = self.settings.token_weights(len(text), prompt_length)
-        await self.run([batch.vectors], {batch.cursor: cursor, batch.ids: ids, batch.token_weights: weights})
-        vectors = await self.result(batch.vectors, len(texts) * self.encoder.width)
-        return vectors.reshape(len(texts), -1)[:, : self.width]
-
-
-def _max_texts(tokens: int) -> int:
-    return max(BATCH_TOKENS // tokens, 1)
+        vectors = await self.encode(encoded())
+        if truncated:
+            notify(truncation_notice(truncated, self.context))
+        # A model's own truncate_dim comes after its Normalize, as in sentence-transformers.
+        vectors = vectors[:, : dimensions or (width if normalize else None)]
+        if network.normalises if normalize is None else normalize:
+            vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return Embedded(np.ascontiguousarray(vectors[:, :width]), sum(lengths))
 
 
 async def embedding_model(checkpoint: Checkpoint, spec: ModelSpec) -> Component[Embedder]:
     config, folder = Config(checkpoint.config), checkpoint.folder
-    modules = await read_modules(folder)
-    tensors = {
-        re.sub(r"(?<=LayerNorm\.)(gamma|beta)$", lambda old: OLD_NAMES[old[0]], name): stored
-        for name, stored in (await checkpoint.tensors()).items()
-    }
+    modules, tensors = await read_modules(folder), await encoder_tensors(checkpoint)
     settings = await EmbeddingConfig.read(folder, modules, tensors, spec.pooling)
     config.values["tie_word_embeddings"] = True  # so that no head is looked for
-    return Component(
-        config,
-        tensors,
-        build=partial(EmbeddingNetwork, spec, settings),
-        trace=lambda encoder, step: [encoder.trace(1, 1, Step(1, None)).vectors],
-        runner=lambda encoder, step, tables: Embedder(encoder, step.context),
-        dtypes=("f16", "q8", "q4"),
-    )
+    return encoder_component(config, tensors, partial(EmbeddingNetwork, spec, settings), Embedder)

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from jird.embedding.sentences import SentenceConfig
 from jird.errors import SourceError, UnsupportedError
-from jird.graph import Array
 from jird.io.files import Folder
 from jird.together import together
 from jird.weights import Config, TensorInfo, read_json
@@ -59,12 +56,11 @@ class EmbeddingConfig:
                 "folder, then a Pooling, then Dense and Normalize."
             )
         names = ("sentence_bert_config.json", "config_sentence_transformers.json", "tokenizer_config.json")
-        transformer, model, tokenizer = await together(*(_config(folder, name) for name in names))
-        tokenizer.choice("truncation_side", "right")
-        limits = transformer.get("max_seq_length"), tokenizer.get("model_max_length")
+        transformer, model, tokenizer = await together(*(read_config(folder, name) for name in names))
+        longest = longest_text(tokenizer, transformer.get("max_seq_length"))
 
         pooling = (
-            await _config(folder, f"{modules[1].path}/config.json")
+            await read_config(folder, f"{modules[1].path}/config.json")
             if modules
             else Config({"pooling_mode": "mean"})
         )
@@ -76,27 +72,24 @@ class EmbeddingConfig:
             stages.append(await _dense(folder, module, index, tensors) if module.kind == "Dense" else None)
         return cls(
             SentenceConfig.from_config(transformer, model),
-            next((limit for limit in limits if type(limit) is int and limit > 0), None),
+            longest,
             _pooling_mode(pooling) if pooling.values else str(default_pooling),
             pooling.flag("include_prompt", True),
             stages,
             model.count("truncate_dim") if "truncate_dim" in model.values else None,
         )
 
-    def token_weights(self, length: int, prompt: int) -> Array:
-        """What each token's row is multiplied by before they are summed. For `max`, what is added to it."""
-        first, at = 0 if self.pools_prompt else min(prompt, length - 1), np.arange(length)
-        if self.pooling in ("cls", "lasttoken"):
-            return np.asarray(at == (first if self.pooling == "cls" else length - 1))
-        if self.pooling == "max":
-            return np.where(at < first, -1e30, 0)
-        weights = (at >= first) * (at + 1 if self.pooling == "weightedmean" else 1)
-        return np.asarray(weights / weights.sum() ** (0.5 if self.pooling == "mean_sqrt_len_tokens" else 1))
 
-
-async def _config(folder: Folder, name: str) -> Config:
+async def read_config(folder: Folder, name: str) -> Config:
     name = name.lstrip("/")
     return Config(await read_json(folder, name) or {}, file=name)
+
+
+def longest_text(tokenizer: Config, preferred: object = None) -> int | None:
+    """The most tokens that a text may have, by tokenizer_config.json."""
+    tokenizer.choice("truncation_side", "right")
+    limits = preferred, tokenizer.get("model_max_length")
+    return next((limit for limit in limits if type(limit) is int and limit > 0), None)
 
 
 def _pooling_mode(config: Config) -> str:
@@ -117,4 +110,4 @@ async def _dense(folder: Folder, module: SentenceModule, index: int, tensors: di
     tensors.update(
         {f"{module.path}/{name}": replace(stored, optional=True) for name, stored in header.items()}
     )
-    return Dense(await _config(folder, f"{module.path}/config.json"), f"{module.path}/linear")
+    return Dense(await read_config(folder, f"{module.path}/config.json"), f"{module.path}/linear")

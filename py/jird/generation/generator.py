@@ -66,6 +66,12 @@ class TextGenerator:
         assert isinstance(last, Done)
         return last.reply
 
+    async def classify(self, texts: object, labels: object) -> list[dict[str, float]]:
+        from jird.generation.classify import classify
+
+        lora = self.adapters.lora(self.decoder.network, self.active_adapter)
+        return await classify(self.decoder, self.text_processor, lora, texts, labels)
+
     async def logits(self, token_ids: Iterable[int]) -> Array:
         ids, context = self._checked(token_ids), self.decoder.step.context
         if len(ids) > context:

@@ -6,7 +6,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Protocol
 
+from jird.errors import JirdError, UnsupportedError
 from jird.models.base import LanguageModel
+from jird.models.heads import head_name, is_task_head, read_labels
 from jird.results import Task
 from jird.weights import Checkpoint, Config, TensorInfo, Weights
 from jird.weights.sentence_modules import lists_pooling
@@ -72,6 +74,11 @@ REGISTRY = {
     "nanogpt_v1": ModelSpec("nanogpt", "NanoGptV1"),
     "nanogpt_v2": ModelSpec("nanogpt", "NanoGptV2"),
     "bert": ModelSpec("bert", "Bert", "embed"),
+    "distilbert": ModelSpec("distilbert", "DistilBert", "embed"),
+    "roberta": ModelSpec("roberta", "Roberta", "embed"),
+    "xlm-roberta": ModelSpec("roberta", "Roberta", "embed"),
+    "mpnet": ModelSpec("mpnet", "MpNet", "embed"),
+    "modernbert": ModelSpec("modernbert", "ModernBert", "embed"),
     "whisper": ModelSpec("whisper", "Whisper", "transcribe"),
     "moonshine": ModelSpec("moonshine", "Moonshine", "transcribe"),
 }
@@ -94,7 +101,9 @@ async def find_spec(checkpoint: Checkpoint) -> ModelSpec:
     if "audio_tokens_start" in config.values or config.get("architectures") == ["KaniTTS2ForCausalLM"]:
         config.choice("model_type", "lfm2")
         return _KANI
-    spec = _look_up(config, *REGISTRY)
+    spec = _look_up(config)
+    if is_task_head(config) and not (_may_embed(spec) and await lists_pooling(checkpoint.folder)):
+        return replace(spec, task=_head_task(config, spec))
     if not spec.pooling or checkpoint.gguf:
         return spec
     embeds = config.get("use_bidirectional_attention") is True or await lists_pooling(checkpoint.folder)
@@ -103,15 +112,38 @@ async def find_spec(checkpoint: Checkpoint) -> ModelSpec:
 
 def find_family(config: Config) -> Family:
     """The network's class, for a caller that takes only language models."""
-    names = [name for name, spec in REGISTRY.items() if spec.task == "generate"]
-    family: Family = _look_up(config, *names).network_class()
+    if (spec := _look_up(config)).task != "generate":
+        raise UnsupportedError(
+            f"This {config.get('model_type')} model does not write text, and only a language model will do "
+            "here. Choose one such as Qwen/Qwen3-0.6B."
+        )
+    family: Family = spec.network_class()
     return family
 
 
-def _look_up(config: Config, *names: str) -> ModelSpec:
-    if config.get("model_type") is None:
-        raise config.wrong("model_type", "the name of a family")
-    return REGISTRY[config.choice("model_type", *names)]
+def _look_up(config: Config) -> ModelSpec:
+    if isinstance(name := config.get("model_type"), str) and name in REGISTRY:
+        return REGISTRY[name]
+    raise _refusal(config)
+
+
+def _may_embed(spec: ModelSpec) -> bool:
+    return spec.task == "embed" or bool(spec.pooling)
+
+
+def _head_task(config: Config, spec: ModelSpec) -> Task:
+    match spec.task, head_name(config):
+        case "embed", "SequenceClassification":
+            return "rerank" if len(read_labels(config)) == 1 else "classify"
+        case "embed", "TokenClassification":
+            return "tag"
+    raise _refusal(config)
+
+
+def _refusal(config: Config) -> JirdError:
+    from jird.models.refusals import unsupported_model
+
+    return unsupported_model(config)
 
 
 def unknown_settings(config: Config) -> list[str]:

@@ -16,6 +16,7 @@ ROUTES = {
     "completions": "completions",
     "responses": "responses",
     "embeddings": "embeddings",
+    "rerank": "rerank",
     "audio/transcriptions": "transcriptions",
     "audio/speech": "speech",
 }

@@ -12,6 +12,7 @@ from jird.text.prompts import ChatEncoder
 from jird.text.template.chat import named_tokens
 from jird.text.tokenizer import genai
 from jird.text.tokenizer.special import SpecialTokenEscaper
+from jird.text.tokenizer.tokenizer import backend_of
 from jird.together import together
 from jird.weights import Checkpoint, genai_vocabulary
 from jird.weights.cache import CachedFolder
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 COMPACT_TOKENIZER = "tokenizer.json:compact-1"
 GGUF_TOKENIZER = "tokenizer.json:gguf-1"
+GEMMA_IMAGE = "<image_soft_token>"  # in every Gemma 3's tokenizer, though only those that see have its row
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,25 @@ class TextProcessor:
     ) -> list[int]:
         return ChatEncoder(self.tokenizer, self.template, thinking, tools=tools).encode(messages)[0]
 
+    def check_vocabulary(self, size: int) -> list[str]:
+        """Refuses another model's tokenizer. Added tokens that the model has no row for get a notice."""
+        backend = backend_of(self.tokenizer)
+        if backend.vocabulary_size > size:
+            raise CheckpointError(
+                f"The tokenizer has {backend.vocabulary_size:,} tokens, but the model's vocabulary has only "
+                f"{size:,}, so it is another model's tokenizer. Use the one that the model was trained with."
+            )
+        extra = [token for token in backend.added_tokens if token.id >= size and token.content != GEMMA_IMAGE]
+        if not extra:
+            return []
+        first = min(extra, key=lambda token: token.id)
+        more = f" and {len(extra) - 1:,} more" if extra[1:] else ""
+        return [
+            f"The tokenizer has ids past the model's vocabulary of {size:,}: {first.content!r:.100} "
+            f"({first.id}){more}. A text that spells such a token is refused. If you added it, call "
+            "resize_token_embeddings before you save the model."
+        ]
+
     def close(self) -> None:
         while self.vocabularies:
             self.vocabularies.popitem()[1].close()
@@ -76,6 +97,10 @@ class TextProcessor:
 async def _read_tokenizer(checkpoint: Checkpoint, folder: CachedFolder) -> Tokenizer:
     async def read() -> bytes:
         if (data := await checkpoint.read("tokenizer.json")) is None:
+            from jird.text.tokenizer.vocab_txt import read_vocab_txt
+
+            data = await read_vocab_txt(checkpoint)
+        if data is None:
             raise SourceError(f"{folder.label} has no tokenizer.json. Save the tokenizer with transformers.")
         return data
 

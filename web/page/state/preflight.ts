@@ -9,6 +9,9 @@ import { bytes } from "./words.ts";
 const TASKS: Record<Task, { model: string; verb: string }> = {
   generate: { model: "a chat model", verb: "chat" },
   embed: { model: "an embedding model", verb: "search documents" },
+  classify: { model: "a text classifier", verb: "classify" },
+  rerank: { model: "a reranker", verb: "rerank" },
+  tag: { model: "a token classifier", verb: "tag words" },
   transcribe: { model: "a speech recognition model", verb: "transcribe speech" },
   speak: { model: "a speech synthesis model", verb: "speak" },
 };

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
+from jird.errors import UnsupportedError
 from jird.text.tokenizer.added import AddedToken
 from jird.text.tokenizer.decoders import Detokenizer
 from jird.weights.genai_vocabulary import MARK, SPECIAL, parse, start_token
@@ -24,6 +25,7 @@ class NanoGptTokenizer:
     def __init__(self, data: bytes) -> None:
         self._vocab, merges = parse(data)
         self._ids = {token: index for index, token in reversed(list(enumerate(self._vocab)))}
+        self.vocabulary_size = len(self._vocab)
         self._by_piece = merges is not None
         self._ranks: dict[tuple[str, str], list[int]] = {}
         for rank, pair in enumerate(merges or ()):
@@ -47,6 +49,12 @@ class NanoGptTokenizer:
 
     def encode_plain(self, text: str, add_special_tokens: bool, is_first: bool) -> list[int]:
         return self.encode(text.replace(MARK, ""), add_special_tokens)
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        raise UnsupportedError("A nanogpt tokeniser cannot tell where its tokens lie in a text.")
+
+    def post_processor(self) -> object:
+        return None
 
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
         tokens = filter(None, map(self.token, ids))

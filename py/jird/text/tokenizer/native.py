@@ -33,12 +33,21 @@ class NativeTokenizer:
             for i, each in self._tokenizer.get_added_tokens_decoder().items()
         ]
         self.special = frozenset(token.content for token in self.added_tokens if token.special)
+        self.vocabulary_size: int = self._tokenizer.get_vocab_size(with_added_tokens=False)
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        return _encode(self._tokenizer, text, add_special_tokens)
+        return list(_encode(self._tokenizer, text, add_special_tokens).ids)
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        encoding = _encode(self._tokenizer, text, False)
+        return list(encoding.ids), list(encoding.offsets)
+
+    def post_processor(self) -> object:
+        processor = self._tokenizer.post_processor
+        return None if processor is None else json.loads(processor.__getstate__())
 
     def encode_plain(self, text: str, add_special_tokens: bool, is_first: bool) -> list[int]:
-        ids = _encode(self._plain, text if is_first else _BOUNDARY + text, add_special_tokens)
+        ids = _encode(self._plain, text if is_first else _BOUNDARY + text, add_special_tokens).ids
         boundary = self._plain.token_to_id(_BOUNDARY)
         return [token for token in ids if token != boundary]
 
@@ -67,8 +76,8 @@ class NativeTokenizer:
         return Detokenizer(json.loads(decoder.__getstate__()) if decoder else None)
 
 
-def _encode(tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
+def _encode(tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool) -> tokenizers.Encoding:
     try:
-        return list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        return tokenizer.encode(text, add_special_tokens=add_special_tokens)
     except Exception as error:  # the package has no class of its own, say for a missing unknown token
         raise damaged(str(error)) from None

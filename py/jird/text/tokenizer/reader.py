@@ -12,7 +12,7 @@ from jird.text.tokenizer.compact import Parts
 from jird.text.tokenizer.decoders import Detokenizer
 from jird.text.tokenizer.document import parse
 from jird.text.tokenizer.normalizers import read_normalizer
-from jird.text.tokenizer.postprocessors import read_post_processor
+from jird.text.tokenizer.postprocessors import read_template
 from jird.text.tokenizer.pretokenizers import read_pre_tokenizer
 from jird.text.tokenizer.spec import Spec, build, damaged
 from jird.text.tokenizer.unigram import Unigram, split_scores
@@ -39,7 +39,10 @@ class PythonTokenizer:
         self._cached_model = lru_cache(_CACHED_WORDS)(self._model)
         self._normalize = read_normalizer(spec.take("normalizer", object, None))
         self._pre_tokenize = read_pre_tokenizer(spec.take("pre_tokenizer", object, None))
-        self._frame = read_post_processor(spec.take("post_processor", object, None))
+        self._post_processor = spec.take("post_processor", object, None)
+        template = read_template(self._post_processor)
+        frame = template.fill([])[0]
+        self._frame = frame[: template.start], frame[template.start :]
         self._decoder_spec = spec.take("decoder", object, None)
         self.detokenizer()  # an unknown decoder is refused now, not in the middle of a reply
         added = read_added_tokens(spec.take("added_tokens", list, []), self._vocab)
@@ -50,7 +53,7 @@ class PythonTokenizer:
         self._raw, self._normalized = AddedTokenSplitter(raw), AddedTokenSplitter(normalized)
         self._added = {token.content: token.id for token in added}
         self._added_by_id = {token.id: text for text, token in chain(raw.items(), normalized.items())}
-        self._listed = list(self._vocab)
+        self._listed, self.vocabulary_size = list(self._vocab), len(self._vocab)
         self.added_tokens: Sequence[AddedToken] = added
         self.special = frozenset(token.content for token in added if token.special)
 
@@ -78,6 +81,36 @@ class PythonTokenizer:
                 yield piece
             else:
                 yield from self._normalized.split(self._normalize(piece), special=special)
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        from jird.text.tokenizer.offsets import Aligner, cut_word  # which only tagging needs
+
+        def spell(text: str) -> str:
+            return "".join(self._pre_tokenize(self._normalize(text), False))
+
+        prefix = self._model.prefix if isinstance(self._model, WordPiece) else ""
+        aligner, ids, offsets, done = Aligner(spell), list[int](), list[tuple[int, int]](), 0
+        for raw in self._raw.split(text):
+            if isinstance(raw, int):
+                start = text.index(content := self._added_by_id[raw], done)
+                ids.append(raw)
+                offsets.append((start, done := start + len(content)))
+                continue
+            spellings = []
+            for piece in self._normalized.split(self._normalize(raw)):
+                if isinstance(piece, int):
+                    ids.append(piece)
+                    spellings.append(spell(self._added_by_id[piece]))
+                    continue
+                for word in self._pre_tokenize(piece, not ids):
+                    ids += (tokens := self._model(word))
+                    spellings += cut_word(word, [self.token(token) or "" for token in tokens], prefix)
+            offsets += aligner.offsets(raw, start := text.index(raw, done), spellings)
+            done = start + len(raw)
+        return ids, offsets
+
+    def post_processor(self) -> object:
+        return self._post_processor
 
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
         skipped = self.special if skip_special_tokens else frozenset()

@@ -21,9 +21,16 @@ BackendName = Literal["auto", "python"]
 class TokenizerBackend(Protocol):
     special: frozenset[str]
     added_tokens: Sequence[AddedToken]
+    vocabulary_size: int  # without the added tokens
 
     def encode_plain(self, text: str, add_special_tokens: bool, is_first: bool) -> list[int]:
         """`encode`, recognising no special token. A text that is not the first follows a special token."""
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids with no special token around them, and where each lies, give or take spaces."""
+
+    def post_processor(self) -> object:
+        """Its settings, as in tokenizer.json."""
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]: ...
     def decode(self, ids: list[int], skip_special_tokens: bool) -> str: ...

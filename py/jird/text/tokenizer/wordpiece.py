@@ -6,7 +6,7 @@ from jird.text.tokenizer.spec import Spec, damaged
 class WordPiece:
     def __init__(self, spec: Spec, vocab: dict[str, int]) -> None:
         self._vocab = vocab
-        self._prefix = spec.take("continuing_subword_prefix", str)
+        self.prefix = spec.take("continuing_subword_prefix", str)
         self._longest_word = spec.take("max_input_chars_per_word", int)
         self._longest_token = max(map(len, vocab), default=0)
         unknown = spec.take("unk_token", str)
@@ -20,7 +20,7 @@ class WordPiece:
         ids = []
         start = 0
         while start < len(word):
-            prefix = self._prefix if start else ""
+            prefix = self.prefix if start else ""
             for end in range(min(len(word), start + self._longest_token), start, -1):
                 if (token_id := self._vocab.get(prefix + word[start:end])) is not None:
                     break
