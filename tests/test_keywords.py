@@ -17,7 +17,7 @@ async def test_an_unknown_option_is_refused_with_the_list(tiny):
             (model.classify, "labels, on_notice"),
             (model.rerank, "on_notice"),
             (model.tag, "takes none"),
-            (model.transcribe, "sample_rate, language, on_segment"),
+            (model.transcribe, "sample_rate, language, on_segment, timestamps"),
             (model.complete, "max_tokens, temperature"),
             (model.inspect, "top, start"),
             (model.lens, "top"),

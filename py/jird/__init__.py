@@ -38,13 +38,13 @@ if TYPE_CHECKING:
     from jird.blocking import SyncModel, load_sync
     from jird.diagnostics.bench import bench
     from jird.diagnostics.doctor import doctor
-    from jird.speech.results import Audio, Segment, Transcript
+    from jird.speech.results import Audio, Segment, Transcript, Word
 else:
     _IMPORTED_AT_FIRST_USE = {
         "bench": "diagnostics.bench",
         "doctor": "diagnostics.doctor",
         **dict.fromkeys(("SyncModel", "load_sync"), "blocking"),
-        **dict.fromkeys(("Audio", "Segment", "Transcript"), "speech.results"),
+        **dict.fromkeys(("Audio", "Segment", "Transcript", "Word"), "speech.results"),
     }
 
     def __getattr__(name):
@@ -82,6 +82,7 @@ __all__ = [
     "Transcript",
     "UnsupportedError",
     "Usage",
+    "Word",
     "bench",
     "cached_models",
     "delete_cached",

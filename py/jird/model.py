@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mappi
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from jird.errors import RequestError
 from jird.generation.defaults import GenerationDefaults
@@ -156,12 +156,24 @@ class Model:
         sample_rate: int = 16000,
         language: str | None = None,
         on_segment: Callable[[Segment], object] | None = None,
+        timestamps: Literal["segment", "word"] | None = None,
+        translate: bool = False,
+        prompt: str | None = None,
     ) -> Transcript:
         """Transcribes an audio file, given by its path or its bytes, or float samples at `sample_rate`."""
         from jird.speech.transcribe import transcribe
 
-        transcriber = self._runner_for("transcribe")
-        return await transcribe(transcriber, self.tokenizer, audio, sample_rate, language, on_segment)
+        return await transcribe(
+            self._runner_for("transcribe"),
+            self.tokenizer,
+            audio,
+            sample_rate,
+            on_segment,
+            language=language,
+            timestamps=timestamps,
+            translate=translate,
+            prompt=prompt,
+        )
 
     async def speak(self, text: str, **options: Unpack[SpeechOptions]) -> Audio:
         from jird.speech.speak import joined

@@ -211,6 +211,19 @@ def test_the_microphone_dictates_into_the_box(app):
 
 
 @pytest.mark.full
+def test_words_show_while_the_microphone_is_still_on(app):
+    app.page.context.grant_permissions(["microphone"])
+    choose(app, {"Speech recognition model": "./models/brief/"})
+    dictate(app)
+    expect(captions := app.page.locator("#captions")).to_contain_text(SAID, timeout=300_000)
+    expect(app.page.locator("#speech")).to_contain_text("Listening")
+    app.page.screenshot(path="/tmp/vision-captions.png")
+    assert app.prompt.input_value() == ""
+    app.button("Finish dictating").click()
+    assert transcript(app).count(SAID) == 1 and not captions.count()
+
+
+@pytest.mark.full
 def test_leaving_the_chat_ends_a_dictation_and_keeps_its_words(app):
     app.page.context.grant_permissions(["microphone"])
     choose(app, {"Speech recognition model": "./models/brief/"})

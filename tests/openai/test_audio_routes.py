@@ -75,23 +75,39 @@ def test_a_file_must_be_uploaded_and_must_be_audio(served):
         served.client.audio.transcriptions.create(model="whisper", file=("a.wav", b"no sound"))
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the client says that of translations
+def test_words_need_a_format_that_holds_them_and_translation_a_model_that_can(served):
+    audio, fields = served.client.audio, {"model": "whisper", "file": CLIPS[1]}
+    with pytest.raises(openai.BadRequestError, match="verbose_json"):
+        audio.transcriptions.create(**fields, timestamp_granularities=["word"])
+    with pytest.raises(openai.BadRequestError, match="'segment', 'word'"):
+        audio.transcriptions.create(**fields, timestamp_granularities=["letter"])
+    with pytest.raises(openai.BadRequestError, match="cannot translate"):
+        audio.translations.create(**fields)
+
+
 @pytest.mark.full
-def test_the_real_whispers_scores_are_those_of_transformers():
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_the_real_whispers_scores_and_words_are_those_of_transformers():
     model = transformers.WhisperForConditionalGeneration.from_pretrained(whisper_tiny())
-    extractor, settings = (
-        transformers.WhisperFeatureExtractor.from_pretrained(whisper_tiny()),
-        model.generation_config,
-    )
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(whisper_tiny())
+    inputs = extractor(read(CLIPS[1]), sampling_rate=16000, return_tensors="pt", return_attention_mask=True)
+    wanted = {"return_token_timestamps": True, "output_scores": True, "return_segments": True}
+    (made,) = model.generate(**inputs, return_timestamps=True, **wanted)["segments"][0]
+    scores = torch.stack(made["result"]["scores"]).log_softmax(-1).max(-1).values
     with serving_api(whisper_tiny()) as served:
-        for clip in CLIPS[1::3]:
-            fields = {"model": whisper_tiny().name, "file": clip, "response_format": "verbose_json"}
-            verbose = transcribe(served, TranscriptionVerbose, **fields)
-            features = extractor(read(clip), sampling_rate=16000, return_tensors="pt").input_features
-            suppressed = settings.suppress_tokens, settings.begin_suppress_tokens
-            require_whispers_scores(
-                verbose.segments[0], model, features, [50258, 50259, 50359, 50363], *suppressed
-            )
-            assert verbose.language == "en"
+        fields = {"model": whisper_tiny().name, "file": CLIPS[1]}
+        more = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
+        verbose = transcribe(served, TranscriptionVerbose, **fields, **more)
+        translated = served.client.audio.translations.create(
+            **fields, prompt="A novel.", response_format="vtt"
+        )
+    (segment,) = verbose.segments
+    assert (verbose.language, segment.tokens) == ("en", made["tokens"][1:-1].tolist())
+    assert segment.avg_logprob == pytest.approx(scores.mean().item(), abs=1e-3)
+    assert [word.word for word in verbose.words[:3]] == ["He", "was", "not"]
+    assert [word.end for word in verbose.words[:3]] == pytest.approx(made["token_timestamps"][1:4], abs=0.1)
+    assert translated.startswith("WEBVTT\n\n00:00:00.") and "young man" in translated
 
 
 @pytest.fixture(scope="module")

@@ -3,19 +3,27 @@
 import base64
 import io
 import json
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from PIL import Image, ImageOps
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers.models.gemma4.image_processing_pil_gemma4 import Gemma4ImageProcessorPil
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
+# china.jpg by danielbuechele and flower.jpg by vultilion, both CC BY 2.0, as scikit-learn ships them
+PHOTOS = Path(find_spec("sklearn").origin).parent / "datasets/images"
 START, END, OPEN, IMAGE, CLOSE = range(256, 261)
 MARKS = {
     "qwen3_5": ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"],
     "gemma4": ["<|turn>", "<turn|>", "<|image>", "<|image|>", "<image|>"],
+    "idefics3": ["<|im_start|>", "<end_of_utterance>", "<fake_token_around_image>", "<image>", "<global-img>"]
+    + [f"<row_{row}_col_{column}>" for row in (1, 2, 3) for column in (1, 2, 3)],
 }
 # Like Qwen's, it opens a reply with empty thinking, which it omits once the turn is past.
 TEMPLATE = (
@@ -64,12 +72,24 @@ def gemma4(**vision):
     return config, Gemma4ImageProcessorPil(max_soft_tokens=70)
 
 
+def idefics3(**vision):
+    """As in SmolVLM 2B, a tile is not a whole number of patches."""
+    tower = {"num_hidden_layers": 2, "hidden_size": 36, "num_attention_heads": 3, "intermediate_size": 50}
+    tower |= {"patch_size": 5, "image_size": 42} | vision
+    config = transformers.Idefics3Config(
+        text_config=TEXT | {"model_type": "llama"}, vision_config=tower, image_token_id=IMAGE, pad_token_id=0
+    )
+    return config, Idefics3ImageProcessorPil(size={"longest_edge": 126}, max_image_size={"longest_edge": 42})
+
+
 class VisionCheckpoint:
     """A checkpoint in a folder, and the transformers model and processor that were saved there."""
 
     def __init__(self, folder, family, template=None, **vision):
         self.folder, self.family = folder, family
-        config, self.processor = {"qwen3_5": qwen3_5, "gemma4": gemma4}[family](**vision)
+        config, self.processor = {"qwen3_5": qwen3_5, "gemma4": gemma4, "idefics3": idefics3}[family](
+            **vision
+        )
         torch.manual_seed(0)
         self.model = transformers.AutoModelForImageTextToText.from_config(config).eval()
         for name, tensor in self.model.state_dict().items():
@@ -86,7 +106,7 @@ class VisionCheckpoint:
         self.model.save_pretrained(folder)
         self.tokenizer = self._tokenizer(template)
         self.tokenizer.save_pretrained(folder)
-        if family == "qwen3_5":  # each as its real repository has it
+        if family != "gemma4":  # each as its real repository has it
             self.processor.save_pretrained(folder)
         else:
             settings = {"image_processor": json.loads(self.processor.to_json_string())}
@@ -114,6 +134,13 @@ class VisionCheckpoint:
                 content = [{"type": "image"} if part["type"] == "image_url" else part for part in content]
             shown.append(message | {"content": content})
         text = self.tokenizer.apply_chat_template(shown, add_generation_prompt=True, tokenize=False)
+        if self.family == "idefics3":
+            config = self.model.config
+            tokens = (
+                config.vision_config.image_size // config.vision_config.patch_size // config.scale_factor
+            ) ** 2
+            whole = transformers.Idefics3Processor(self.processor, self.tokenizer, tokens)
+            return dict(whole(images, text, return_tensors="pt", **settings))
         inputs = dict(self.processor(images, return_tensors="pt", **settings))
         if self.family == "qwen3_5":
             runs = ([IMAGE] * int(grid.prod() // 4) for grid in inputs["image_grid_thw"])
@@ -131,6 +158,21 @@ class VisionCheckpoint:
         inputs = self.inputs(messages, **settings)
         output = self.model.generate(**inputs, max_new_tokens=tokens, do_sample=False)
         return output[0, inputs["input_ids"].shape[1] :].tolist()
+
+
+def smolvlm():
+    files = ["*.json", "model.safetensors"]
+    return Path(snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", allow_patterns=files))
+
+
+class RealSmolVlm(VisionCheckpoint):
+    def __init__(self):
+        self.folder, self.family = smolvlm(), "idefics3"
+        self.model = transformers.AutoModelForImageTextToText.from_pretrained(
+            self.folder, dtype=torch.float32
+        )
+        self.processor = Idefics3ImageProcessorPil.from_pretrained(self.folder)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
 
 
 def opened(part):

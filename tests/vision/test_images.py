@@ -15,7 +15,7 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 
 import jird
 from jird.host.images import decode
-from jird.host.pixels import Bicubic
+from jird.host.pixels import BICUBIC, LANCZOS, Resampler
 from jird.models import gemma4_vision, qwen3_5_vision
 from jird.vision import images
 from jird.weights import Config
@@ -30,7 +30,7 @@ TURNS |= {6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}
 
 
 async def pixels(data):
-    return await decode(data, lambda *size: size)
+    return await decode(data, lambda *size: size, BICUBIC)
 
 
 async def read(image):
@@ -39,11 +39,11 @@ async def read(image):
 
 
 @seeded
-@given(st.integers(1, 400), st.integers(1, 400))
-def test_the_browsers_resampling_is_pillows(before, after):
+@given(st.integers(1, 400), st.integers(1, 400), st.sampled_from([BICUBIC, LANCZOS]))
+def test_the_browsers_resampling_is_pillows(before, after, filter):
     noise = np.random.default_rng(before).integers(0, 256, (before, 5, 3), np.uint8)
-    want = Image.fromarray(noise).resize((5, after), Image.Resampling.BICUBIC)
-    np.testing.assert_array_equal(Bicubic(before, after)(noise), want)
+    want = Image.fromarray(noise).resize((5, after), filter.code)
+    np.testing.assert_array_equal(Resampler(before, after, filter)(noise), want)
 
 
 @seeded
@@ -116,7 +116,7 @@ async def test_a_damaged_file_gives_pixels_or_a_clear_error(format):
         data = whole.copy()
         data[random.integers(0, 160, 2)] = random.integers(0, 256, 2)
         try:
-            assert (await decode(data.tobytes(), lambda *size: (3, 4))).shape == (3, 4, 3)
+            assert (await decode(data.tobytes(), lambda *size: (3, 4), BICUBIC)).shape == (3, 4, 3)
         except jird.RequestError as error:
             assert "It " in str(error)
 

@@ -23,6 +23,7 @@ const ROUTES: Record<string, Endpoint> = {
   embeddings: "embeddings",
   rerank: "rerank",
   "audio/transcriptions": "transcriptions",
+  "audio/translations": "transcriptions",
   "audio/speech": "speech",
 };
 

@@ -119,6 +119,8 @@ export interface Transcription {
   notices?: string[];
   language?: string | null;
   duration?: number;
+  /** With `timestamp_granularities: ["word"]`. */
+  words?: { word: string; start: number; end: number }[];
   segments?: {
     id: number;
     seek: number;

@@ -5,6 +5,12 @@ export interface TranscribeOptions {
   sampleRate?: number;
   /** Called with each segment of a long recording as it is done. */
   onSegment?: (segment: Segment) => void;
+  /** Whisper's own segments, and with `"word"` their words too. Otherwise a segment is up to 30 s. */
+  timestamps?: "segment" | "word";
+  /** Write English, whatever is spoken. */
+  translate?: boolean;
+  /** Text that Whisper takes to have come before, such as names in their right spelling. */
+  prompt?: string;
   signal?: AbortSignal;
 }
 
@@ -16,8 +22,12 @@ export interface Transcript {
   noSpeech: boolean;
   /** The length of the recording. */
   seconds: number;
-  /** Why a part of the file may be missing. */
+  /** Why a part of the file, or of the prompt, may be missing. */
   notices: string[];
+  /** The segments as a SubRip file. */
+  srt(): Promise<string>;
+  /** The segments as a WebVTT file, which a `<track>` takes. */
+  vtt(): Promise<string>;
 }
 
 export interface Segment {
@@ -26,6 +36,15 @@ export interface Segment {
   end: number;
   text: string;
   tokenIds: number[];
+  /** Empty without `timestamps: "word"`. */
+  words: Word[];
+}
+
+export interface Word {
+  /** With its punctuation, and without spaces around it. */
+  text: string;
+  start: number;
+  end: number;
 }
 
 export interface SpeakOptions {

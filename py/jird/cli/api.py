@@ -65,7 +65,8 @@ class API:
         self.requests += 1
         try:
             request = _limited(scope, receive)
-            body = await (_read_form if path == "audio/transcriptions" else _read_json)(request)
+            uploads = path in ("audio/transcriptions", "audio/translations")
+            body = await (_read_form if uploads else _read_json)(request)
             _refuse_image_addresses(body)
             await _until_disconnect(self._respond(path, body, send), receive)
         finally:

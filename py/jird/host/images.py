@@ -1,6 +1,6 @@
 """An image's bytes and pixels, in either host. It is imported only once there is an image to read.
 
-`decode(data, fit)` gives RGB [height, width, 3]: upright, on white where it was transparent, and scaled.
+`decode(data, fit, filter)` gives RGB [height, width, 3]: upright, on white where transparent, and scaled.
 """
 
 import sys

@@ -1,9 +1,13 @@
 """An image as the tokens of a vision encoder: square patches, in blocks that each become one row."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jird.errors import UnsupportedError
-from jird.graph import Array, Constant, Cursor, Rope, Slot, Tensor
+from jird.graph import Array, Constant, Cursor, Permute, Rope, Slot, Tensor
+from jird.graph.temporal import Unfold
+from jird.host.pixels import Filter
 from jird.layers.attention import MAX_HEAD_DIM
 from jird.weights import Config
 
@@ -11,12 +15,19 @@ MAX_PATCHES = 16384
 Feed = dict[Slot | Constant, Array]
 
 
+class Tiles(NamedTuple):
+    """The parts of an image, which are all of one size. Each goes through the encoder alone."""
+
+    pixels: list[Array]
+    markers: list[list[int]]  # the tokens before each tile's own, and after the last
+
+
 class Normalize:
     """Rescales and normalises 8-bit pixel values as the image processor's settings say."""
 
-    def __init__(self, processor: Config, normalised: bool) -> None:
+    def __init__(self, processor: Config, normalised: bool, filter: Filter) -> None:
         processor.choice("do_resize", True)
-        processor.choice("resample", 3)  # bicubic
+        processor.choice("resample", filter.code)
         factor = processor.number("rescale_factor", 1 / 255) if processor.flag("do_rescale", True) else 1
         self.scale, self.shift = np.full(3, factor), np.zeros(3)
         if processor.flag("do_normalize", normalised):
@@ -62,6 +73,14 @@ class Patches:
     def apply_rope(self, x: Tensor) -> Tensor:
         return Rope(x, self.table)
 
+    def concatenate(self, x: Tensor) -> Tensor:
+        """A row for each block, which holds its patches' rows one after another."""
+        order = np.arange(self.block * x.width).reshape(x.width, self.block).T.reshape(-1)
+        blocks = Unfold(
+            x, self.block, self.block_cursor, stride=self.block, tokens=self.max_patches // self.block
+        )
+        return Permute(blocks, Constant(order))
+
     def patchify(self, image: Array) -> tuple[Array, Array]:
         """[height, width, 3] as patches [n, size, size, 3], and the (row, column) of each."""
         grid = np.indices([side // self.size for side in image.shape[:2]]).transpose(1, 2, 0)
@@ -72,13 +91,13 @@ class Patches:
         blocks = image.reshape(-1, merge, size, width // (merge * size), merge, size, channels)
         return blocks.transpose(0, 3, 1, 4, 2, 5, 6).reshape(-1, size, size, channels)
 
+    def lengths(self, patches: int) -> Feed:
+        return {self.cursor: np.array([0, patches]), self.block_cursor: np.array([0, patches // self.block])}
+
     def feed(self, positions: Array, theta: float) -> Feed:
         """Half of a head's pairs rotate by a patch's first coordinate, and the rest by its second."""
         angles = (positions[..., None].astype(np.float32) / np.float32(theta) ** self.exponents).reshape(
             len(positions), -1
         )
-        return {
-            self.cursor: np.array([0, len(positions)]),
-            self.block_cursor: np.array([0, len(positions) // self.block]),
-            self.table: np.concatenate([np.cos(angles), np.sin(angles)], axis=-1),
-        }
+        table = np.concatenate([np.cos(angles), np.sin(angles)], axis=-1)
+        return self.lengths(len(positions)) | {self.table: table}

@@ -70,6 +70,7 @@ REGISTRY = {
     "gemma3_text": ModelSpec("gemma3", "Gemma3", pooling="mean"),
     "gemma4": ModelSpec("gemma4", "Gemma4", vision_file="gemma4_vision"),
     "gemma4_text": ModelSpec("gemma4", "Gemma4"),
+    "idefics3": ModelSpec("idefics3", "Idefics3", vision_file="idefics3_vision"),
     "gpt2": ModelSpec("gpt2", "Gpt2"),
     "nanogpt_v1": ModelSpec("nanogpt", "NanoGptV1"),
     "nanogpt_v2": ModelSpec("nanogpt", "NanoGptV2"),
@@ -84,7 +85,7 @@ REGISTRY = {
 }
 _KANI = ModelSpec("kani", "Kani", "speak")  # its model_type is lfm2
 
-_VISION_PREFIXES = ("model.visual.", "model.vision_tower.", "vision_tower.")
+_VISION_PREFIXES = ("model.visual.", "model.vision_model.", "model.vision_tower.", "vision_tower.")
 # Settings that have no bearing on the logits, or that the checkpoint's reader has seen to.
 _INERT = {
     *("_name_or_path", "_attn_implementation_autoset", "architectures", "auto_map", "transformers_version"),

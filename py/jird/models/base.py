@@ -11,8 +11,8 @@ from jird.weights import Config, Weights
 
 Layer = Callable[[Tensor, Step], Tensor]
 MAX_LAYERS = 1024
-# Where transformers keeps the text model: alone, in a multimodal wrapper (two ways), and without a head.
-ROOTS = ("model", "model.language_model", "language_model.model", "")
+# Where transformers keeps the text model: alone, in a multimodal wrapper (three ways), and without a head.
+ROOTS = ("model", "model.language_model", "language_model.model", "model.text_model", "")
 
 
 class LanguageModel:

@@ -1,6 +1,7 @@
 """Gemma 4's vision encoder. Every image is scaled to one area, and each 3 x 3 patches become a token."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from jird import graph
 from jird.errors import RequestError
 from jird.graph import Array, Constant, Gather, Permute, Tensor, maximum, minimum
 from jird.graph.pooling import Pool
+from jird.host.pixels import BICUBIC
 from jird.layers import Linear, RMSNorm, activation
-from jird.layers.patches import Feed, Normalize, Patches
+from jird.layers.patches import Feed, Normalize, Patches, Tiles
 from jird.models.base import depth
 from jird.weights import Config, Weights
 
@@ -18,6 +20,7 @@ LOW_DETAIL = 70  # tokens
 
 class Preprocessor:
     spatial = False
+    filter = BICUBIC
 
     def __init__(self, config: Config, processor: Config) -> None:
         vision, text = config.section("vision_config"), config.section("text_config")
@@ -27,13 +30,13 @@ class Preprocessor:
             vision.count("position_embedding_size", 10240),
         )
         self.tokens = int(processor.choice("max_soft_tokens", 280, 70, 140, 560, 1120))
-        self.colours = Normalize(processor, normalised=False)
+        self.colours = Normalize(processor, normalised=False, filter=self.filter)
         self.placeholder = config.count("image_token_id", 258880)
         self.filler = text.get("pad_token_id", 0)  # whose per-layer embeddings an image's tokens have
         if type(self.filler) is not int or not 0 <= self.filler < text.count("vocab_size"):
             raise text.wrong("pad_token_id", "a token id")
-        self.opening = [config.count("boi_token_id", 255999)]
-        self.closing = [config.count("eoi_token_id", 258882)]
+        self.opening = config.count("boi_token_id", 255999)
+        self.closing = config.count("eoi_token_id", 258882)
 
     def fit(self, height: int, width: int, low_detail: bool) -> tuple[int, int]:
         tokens = LOW_DETAIL if low_detail else self.tokens
@@ -44,6 +47,9 @@ class Preprocessor:
         if max(rows, columns) * self.merge > self.num_positions:
             raise RequestError("It is longer than this model has positions for. Cut it into parts.")
         return rows * self.side, columns * self.side
+
+    def split(self, pixels: Array, low_detail: bool, encode: Callable[[str], list[int]]) -> Tiles:
+        return Tiles([pixels], [[self.opening], [self.closing]])
 
 
 class ClippedLinear:

@@ -1,15 +1,16 @@
 """Qwen3.5's vision encoder. An image keeps about its own size, and each 2 x 2 patches become a token."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from jird import graph
 from jird.errors import RequestError
-from jird.graph import Array, Constant, Gather, Permute, Tensor, gelu
-from jird.graph.temporal import Unfold
+from jird.graph import Array, Gather, Tensor, gelu
+from jird.host.pixels import BICUBIC
 from jird.layers import MLP, Activation, LayerNorm, Linear, activation, split
-from jird.layers.patches import Feed, Normalize, Patches
+from jird.layers.patches import Feed, Normalize, Patches, Tiles
 from jird.models.base import depth
 from jird.weights import Config, Weights
 
@@ -20,16 +21,15 @@ MAX_ASPECT_RATIO = 200
 
 class Preprocessor:
     spatial = True
+    filter = BICUBIC
 
     def __init__(self, config: Config, processor: Config) -> None:
         vision, size = config.section("vision_config"), processor.section("size")
         self.side = vision.count("patch_size", 16) * vision.count("spatial_merge_size", 2)
         self.min_pixels = processor.count("min_pixels", size.count("shortest_edge", 256**2))
         self.max_pixels = processor.count("max_pixels", size.count("longest_edge", 4096**2))
-        self.colours = Normalize(processor, normalised=True)
+        self.colours = Normalize(processor, normalised=True, filter=self.filter)
         self.placeholder = self.filler = config.count("image_token_id", 248056)
-        self.opening: list[int] = []  # the template has written both
-        self.closing: list[int] = []
 
     def fit(self, height: int, width: int, low_detail: bool) -> tuple[int, int]:
         if max(height, width) > MAX_ASPECT_RATIO * min(height, width):
@@ -46,6 +46,9 @@ class Preprocessor:
             lack = math.sqrt(least / (height * width))
             rows, columns = (math.ceil(each * lack / side) for each in (height, width))
         return rows * side, columns * side
+
+    def split(self, pixels: Array, low_detail: bool, encode: Callable[[str], list[int]]) -> Tiles:
+        return Tiles([pixels], [[], []])  # the template has written the markers
 
 
 def _mlp(weights: Weights, inputs: int, inner: int, function: Activation, outputs: int) -> MLP:
@@ -106,11 +109,8 @@ class VisionModel:
         for i in depth(vision, "depth"):
             x = Block(vision, weights / "blocks" / i)(x, patches)
 
-        merger, block, merged = weights / "merger", patches.block, patches.block * width
-        x = LayerNorm(merger / "norm", width, EPS)(x)
-        x = Unfold(x, block, patches.block_cursor, stride=block, tokens=MAX_TOKENS)
-        x = Permute(x, Constant(np.arange(merged).reshape(width, block).T.reshape(-1)))  # patch after patch
-        self.output = _mlp(merger, merged, merged, gelu, vision.count("out_hidden_size"))(x)
+        x = patches.concatenate(LayerNorm(weights / "merger.norm", width, EPS)(x))
+        self.output = _mlp(weights / "merger", x.width, x.width, gelu, vision.count("out_hidden_size"))(x)
 
     def feed(self, image: Array) -> Feed:
         patches, positions = self.patches.patchify(image)

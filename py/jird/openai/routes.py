@@ -18,6 +18,7 @@ ROUTES = {
     "embeddings": "embeddings",
     "rerank": "rerank",
     "audio/transcriptions": "transcriptions",
+    "audio/translations": "translations",
     "audio/speech": "speech",
 }
 

@@ -7,22 +7,34 @@ from jird.errors import RequestError
 from jird.model import Model
 from jird.openai.fields import Json, one_of, read_fields
 from jird.speech.results import ScoredSegment, Segment
-from jird.speech.transcribe import transcribe
+from jird.speech.transcribe import subtitle_timestamps, transcribe
 
 FRAME_RATE = 100  # of Whisper's spectrogram, whose frames `seek` counts
+FIELDS = "file", "language", "prompt", "response_format", "timestamp_granularities"
 
 
-async def create(model: Model, body: Json) -> Json | str:
-    only = {"temperature": 0, "stream": False, "prompt": "", "timestamp_granularities": ["segment"]}
-    given = read_fields(_typed(body), ["file", "language", "response_format"], only)
+async def create(model: Model, body: Json, translate: bool = False) -> Json | str:
+    given = read_fields(_typed(body), FIELDS, {"temperature": 0, "stream": False})
     kind = one_of(given, "response_format", "json", "verbose_json", "text", "srt", "vtt")
     if isinstance(file := given.get("file", ""), str):  # `transcribe` would take it for a path
         raise RequestError("file must be an uploaded audio file, not a name or an address.")
     transcriber, language = model._runner_for("transcribe"), given.get("language")
+    timed, words = kind not in ("json", "text"), "word" in _granularities(given)
+    if words and not timed:
+        raise RequestError(
+            f"{kind} has no place for the times of words. Set response_format to verbose_json."
+        )
     transcript = await transcribe(
-        transcriber, model.tokenizer, file, 16000, language, None, scored=kind == "verbose_json"
+        transcriber,
+        model.tokenizer,
+        file,
+        language=language,
+        timestamps="word" if words else subtitle_timestamps(transcriber) if timed else None,
+        translate=translate,
+        prompt=given.get("prompt"),
+        scored=kind == "verbose_json",
     )
-    response = {
+    response: Json = {
         "text": transcript.text,
         **({"notices": list(transcript.notices)} if transcript.notices else {}),
     }
@@ -30,16 +42,30 @@ async def create(model: Model, body: Json) -> Json | str:
         case "text":
             return transcript.text
         case "srt":
-            return "".join(f"{index}\n{_cue(each, ',')}" for index, each in enumerate(transcript.segments, 1))
+            return transcript.srt()
         case "vtt":
-            return "WEBVTT\n\n" + "".join(_cue(each, ".") for each in transcript.segments)
+            return transcript.vtt()
         case "json":
             return response
+    if words:
+        response["words"] = [
+            {"word": word.text, "start": word.start, "end": word.end}
+            for segment in transcript.segments
+            for word in segment.words
+        ]
     return response | {
-        "language": transcript.language or language or "unknown",
+        "language": "en" if translate else transcript.language or language or "unknown",
         "duration": transcript.seconds,
         "segments": [{"id": index} | _verbose(each) for index, each in enumerate(transcript.segments)],
     }
+
+
+def _granularities(given: Json) -> list[str]:
+    """A form whose field lacks the [] gives one name."""
+    value = given.get(key := "timestamp_granularities", [])
+    return [
+        one_of({key: each}, key, "segment", "word") for each in (value if type(value) is list else [value])
+    ]
 
 
 def _typed(body: Json) -> Json:
@@ -67,11 +93,3 @@ def _verbose(segment: Segment) -> Json:
         "compression_ratio": len(text) / len(zlib.compress(text)),
         "no_speech_prob": segment.no_speech_prob,
     }
-
-
-def _cue(segment: Segment, point: str) -> str:
-    def clock(seconds: float) -> str:
-        whole, thousandths = divmod(round(seconds * 1000), 1000)
-        return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
-
-    return f"{clock(segment.start)} --> {clock(segment.end)}\n{segment.text}\n\n"

@@ -3,12 +3,20 @@
 import io
 import os
 import wave
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from jird.graph import Array
+from jird.speech import subtitles
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # with its punctuation, and without spaces around it
+    start: float  # seconds into the recording
+    end: float
 
 
 @dataclass(frozen=True)
@@ -16,7 +24,8 @@ class Segment:
     start: float  # seconds into the recording
     end: float
     text: str
-    token_ids: list[int]  # the generated tokens, without the end token
+    token_ids: list[int]  # the generated tokens, without the timestamps and the end token
+    words: list[Word] = field(default_factory=list, kw_only=True)  # only with timestamps="word"
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,15 @@ class Transcript:
     language: str | None  # a code such as "en", from a model that knows several
     no_speech: bool
     seconds: float  # of the recording
-    notices: tuple[str, ...] = ()  # why a part of the file may be missing
+    notices: tuple[str, ...] = ()  # why a part of the file, or of the prompt, may be missing
+
+    def srt(self) -> str:
+        """Subtitles as SubRip."""
+        return subtitles.srt(map(asdict, self.segments))
+
+    def vtt(self) -> str:
+        """Subtitles as WebVTT."""
+        return subtitles.vtt(map(asdict, self.segments))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,61 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
 
 from jird.audio.pauses import RATE
 from jird.errors import CheckpointError, ContextError
-from jird.graph import Array, Sampling, Tensor
+from jird.graph import Array, Attention, Cache, Sampling, Tensor, in_order
 from jird.graph.sampling import log_softmax
 from jird.layers import Step
 from jird.loading.component import Component
 from jird.models import ModelSpec
 from jird.models.base import trace_step
 from jird.models.speech_base import SpeechModel
-from jird.runtime.logits_processor import LogitsProcessor
+from jird.speech.alignment import align
 from jird.speech.scheduled import ScheduledDecoder
+from jird.speech.special_tokens import TranscriptionTokens
+from jird.speech.timestamps import FRAME_RATE, apply_rules
+from jird.together import together
 from jird.weights import Checkpoint, Config
 
 
 @dataclass(frozen=True)
-class TranscriptionTokens:
-    """A model's special tokens. A prompt is the start token, a language if there are any, and the task."""
-
-    start: int
-    end: int
-    languages: dict[str, int] = field(default_factory=dict)
-    task: Sequence[int] = ()
-    no_speech: int | None = None
-    suppressed: Sequence[int] = ()
-    suppressed_first: Sequence[int] = ()
-
-    @classmethod
-    def read(cls, config: Config, generation: Config) -> "TranscriptionTokens":
-        vocabulary = config.count("vocab_size")
-
-        def token(settings: Config, key: str) -> int:
-            return settings.count(key, least=0, most=vocabulary - 1)
-
-        def tokens(key: str) -> list[int]:
-            ids = generation.get(key, [])
-            if not (
-                isinstance(ids, list) and all(type(each) is int and 0 <= each < vocabulary for each in ids)
-            ):
-                raise generation.wrong(key, "a list of token ids")
-            return ids
-
-        start, end = token(config, "decoder_start_token_id"), token(config, "eos_token_id")
-        if config.get("model_type") != "whisper":
-            return cls(start, end)
-        task, named = [token(generation, "no_timestamps_token_id")], generation.section("lang_to_id")
-        if named.values:
-            task.insert(0, token(generation.section("task_to_id"), "transcribe"))
-        languages = {name.strip("<|>"): token(named, name) for name in named.values}
-        suppressed = [*tokens("suppress_tokens"), *range(end + 1, vocabulary)]  # markers and timestamps
-        return cls(start, end, languages, task, task[-1] - 1, suppressed, tokens("begin_suppress_tokens"))
+class ClipOptions:
+    language: str | None = None
+    translate: bool = False
+    previous: Sequence[int] = ()  # the tokens of the user's prompt
+    timestamps: str | None = None  # "segment" or "word"
+    scored: bool = False
 
 
 @dataclass
@@ -65,15 +40,18 @@ class ClipTokens:
     ids: list[int] = field(default_factory=list)  # without the end token
     logprobs: list[float] = field(default_factory=list)  # among the allowed tokens, with the end token
     no_speech_prob: float = 0.0  # it stays 0 for a model that has no such token
+    ends: list[int] = field(default_factory=list)  # the frame at which each token ends, if words are timed
 
 
 class Transcriber(ScheduledDecoder):
     network: SpeechModel
     no_speech_threshold = 0.7  # a clip is skipped if Whisper's no-speech token is likelier than this
 
-    def __init__(self, network: SpeechModel, step: Step, special: TranscriptionTokens) -> None:
-        self.special = special
-        if step.context <= len(special.task) + 2:
+    def __init__(
+        self, network: SpeechModel, step: Step, special: TranscriptionTokens, generation: Config
+    ) -> None:
+        self.special, self.generation = special, generation
+        if step.context <= len(special.prompt()) + 1:
             raise ContextError(f"A context of {step.context} leaves no room for text. Omit context.")
         self.allowed = allowed = np.ones((2, network.vocabulary), bool)
         allowed[:, list(special.suppressed)] = allowed[1, list(special.suppressed_first)] = False
@@ -87,37 +65,108 @@ class Transcriber(ScheduledDecoder):
         if self.special.no_speech is not None:
             yield self.graph(1, sampled=False).outputs
 
+    @cached_property
+    def alignment_heads(self) -> dict[Attention, list[int]]:
+        """By layer, the heads of cross-attention that follow the audio. Only the times of words need them."""
+        nodes = in_order(self.graph(1, sampled=False).outputs)
+        layers = [node for node in nodes if isinstance(node, Attention) and node.extent]
+        pairs = self.generation.get("alignment_heads")
+        known = [[layer, head] for layer, node in enumerate(layers) for head in range(node.heads)]
+        if not (isinstance(pairs, list) and pairs and all(pair in known for pair in pairs)):
+            raise self.generation.wrong(
+                "alignment_heads", "a list of this model's [layer, head] pairs for the times of words"
+            )
+        heads: dict[Attention, list[int]] = {}
+        for layer, head in (pair for pair in known if pair in pairs):
+            heads.setdefault(layers[layer], []).append(head)
+        return heads
+
     async def encode(self, samples: Array) -> None:
         """Queues the encoder, which fills the caches of cross-attention on the device."""
         self.forget()
         await self.run(self.encoder, self.network.inputs(samples))
 
-    async def transcribe_clip(self, samples: Array, language: str | None, scored: bool) -> ClipTokens:
-        """With `scored` the host reads the logits of each step, so the GPU cannot run ahead."""
-        special, clip = self.special, ClipTokens(language)
+    async def transcribe_clip(self, samples: Array, options: ClipOptions) -> ClipTokens:
+        special, clip, seconds = self.special, ClipTokens(options.language), len(samples) / RATE
         await self.encode(samples)
         if special.no_speech is not None:
             (logits,) = await self.logits([special.start])
             clip.no_speech_prob = float(np.exp(log_softmax(logits)[special.no_speech]))
             if clip.no_speech_prob > self.no_speech_threshold:
                 return clip
-            clip.language = language = language or max(
+            clip.language = clip.language or max(
                 special.languages, key=lambda code: logits[special.languages[code]], default=None
             )
-        prompt = [special.start, *([special.languages[language]] if language else []), *special.task]
-        self.backend.write(self.schedule, np.arange(self.step.context) == len(prompt))
-        most = min(round(len(samples) / RATE * self.network.tokens_a_second), self.step.context - len(prompt))
-        processor = LogitsProcessor(keeps_logits=scored)
-        async with aclosing(self.decode(prompt, [], most, Sampling(), processor)) as steps:
-            async for tokens in steps:
-                if processor.logits is not None:
-                    allowed = self.allowed[0 if clip.ids else 1]
-                    logprobs = log_softmax(np.where(allowed, processor.logits, -np.inf))
-                    clip.logprobs.append(float(logprobs[tokens[0]]))
-                clip.ids += takewhile(lambda token: token != special.end, tokens)
-                if special.end in tokens:
-                    break
+        prompt = special.prompt(options.previous, clip.language, options.translate, bool(options.timestamps))
+        most = min(round(seconds * self.network.tokens_a_second), self.step.context - len(prompt))
+        if options.timestamps or options.scored:
+            queries = await self._decode_on_host(prompt, most, clip, options.timestamps)
+            if options.timestamps == "word" and clip.ids:
+                clip.ends = await self._align(queries, round(seconds * FRAME_RATE))
+        else:
+            await self._decode_on_device(prompt, most, clip)
         return clip
+
+    async def _decode_on_device(self, prompt: list[int], most: int, clip: ClipTokens) -> None:
+        end = self.special.end
+        self.backend.write(self.schedule, np.arange(self.step.context) == len(prompt))
+        async with aclosing(self.decode(prompt, [], most, Sampling())) as steps:
+            async for tokens in steps:
+                clip.ids += takewhile(lambda token: token != end, tokens)
+                if end in tokens:
+                    break
+
+    async def _decode_on_host(
+        self, prompt: list[int], most: int, clip: ClipTokens, timestamps: str | None
+    ) -> Array:
+        """Chooses each token from its logits, so the GPU cannot run ahead.
+
+        For words, returns the queries of the alignment heads' layers: [tokens, layers, width].
+        """
+        special, graph = self.special, self.graph(1, sampled=False)
+        if timestamps == "word":
+            graph = replace(graph, outputs=(graph.output, *(node.q for node in self.alignment_heads)))
+
+        async def step(token: int) -> Sequence[Array]:
+            await self.forward(graph, [token])
+            return await together(*(self.result(each, each.width, check=False) for each in graph.outputs))
+
+        self.forget()
+        for token in prompt:
+            logits, *_ = await step(token)
+        queries = []
+        while len(clip.ids) < most:
+            if timestamps:
+                scores = apply_rules(logits, self.allowed[0], clip.ids, special.timestamps, special.end)
+            else:
+                scores = np.where(self.allowed[0 if clip.ids else 1], logits, -np.inf)
+            token = int(scores.argmax())
+            clip.logprobs.append(float(log_softmax(scores)[token]))
+            if token == special.end:
+                break
+            clip.ids.append(token)
+            logits, *rows = await step(token)
+            queries.append(rows)
+        await self.backend.check()
+        return np.array(queries)
+
+    async def _align(self, queries: Array, frames: int) -> list[int]:
+        """The kernels never hold an attention matrix, so the host computes it from the cached keys.
+
+        A token's query looks at the sound of the next, so its turn begins where the token ends.
+        """
+        attention = []
+        for layer, (node, heads) in enumerate(self.alignment_heads.items()):
+            cache = node.k
+            assert isinstance(cache, Cache)
+            stored = await self.wait(self.backend.read(cache, 0, cache.shape[1] * cache.shape[2]))
+            keys = cache.decode(stored.reshape(cache.shape[1:]))
+            for head in heads:
+                columns = np.s_[head * node.head_size : (head + 1) * node.head_size]
+                scores = queries[:, layer, columns] @ keys[:, columns].T * node.scale
+                weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+                attention.append(weights[:, :frames] / weights.sum(axis=1, keepdims=True))
+        return list(map(int, align(attention)))
 
 
 async def speech_recognition_model(checkpoint: Checkpoint, spec: ModelSpec) -> Component[Transcriber]:
@@ -127,13 +176,14 @@ async def speech_recognition_model(checkpoint: Checkpoint, spec: ModelSpec) -> C
         raise CheckpointError(
             "Whisper needs its generation_config.json, which names its languages and special tokens."
         )
-    special = TranscriptionTokens.read(config, Config(generation or {}, file="generation_config.json"))
+    settings = Config(generation or {}, file="generation_config.json")
+    special = TranscriptionTokens.read(config, settings)
     return Component(
         config,
         await checkpoint.tensors(),
         build=spec.network_class(),
         trace=_trace,
-        runner=lambda network, step, tables: Transcriber(network, step, special),
+        runner=lambda network, step, tables: Transcriber(network, step, special, settings),
     )
 
 

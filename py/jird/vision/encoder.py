@@ -4,23 +4,26 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from jird.graph import Array, Tensor
-from jird.layers.patches import Feed, Patches
+from jird.host.pixels import Filter
+from jird.layers.patches import Feed, Patches, Tiles
 from jird.runtime.runner import ModelRunner
 
 
 class Preprocessor(Protocol):
     side: int  # the pixels, each way, that a token stands for
     placeholder: int  # the token that a chat template writes for an image
-    opening: list[int]  # what replaces it: these, a filler for each of the image's tokens, and the closing
-    filler: int
-    closing: list[int]
+    filler: int  # the id of each of the image's own tokens
     spatial: bool  # whether those tokens have positions in two dimensions
+    filter: Filter
 
     @property
     def colours(self) -> Callable[[Array], Array]: ...
 
     def fit(self, height: int, width: int, low_detail: bool) -> tuple[int, int]:
         """The size to scale an image to."""
+
+    def split(self, pixels: Array, low_detail: bool, encode: Callable[[str], list[int]]) -> Tiles:
+        """The scaled image as tiles, with the tokens around them. `encode` tokenises a text."""
 
 
 class VisionModel(Protocol):

@@ -12,6 +12,7 @@ import numpy as np
 from jird import host
 from jird.errors import CheckpointError, ContextError, RequestError
 from jird.graph import Array
+from jird.layers.patches import Tiles
 from jird.loading.component import Component
 from jird.loading.plan import LoadOptions, LoadPlan
 from jird.models import ModelSpec
@@ -29,8 +30,14 @@ Key = tuple[bytes, bool]  # the digest of an image's file, and whether its detai
 
 
 class EncodedImage(NamedTuple):
-    grid: tuple[int, int]  # its tokens, down and across
-    rows: Array
+    grid: tuple[int, int]  # a tile's tokens, down and across
+    tiles: list[Array]  # the rows of each
+    markers: list[list[int]]
+
+
+def _length(grid: tuple[int, int], markers: list[list[int]]) -> int:
+    """The tokens that an image becomes."""
+    return grid[0] * grid[1] * (len(markers) - 1) + sum(map(len, markers))
 
 
 @dataclass(eq=False)
@@ -101,20 +108,20 @@ class ImageProcessor:
             )
 
         # All that can be wrong with the request is found before the encoder is fetched.
-        keys, known, fresh = [], dict(self.cache), dict[Key, Array]()
+        keys, known, fresh = [], dict(self.cache), dict[Key, Tiles]()
         room, context = len(text.ids), decoder.step.context
         for part in parts:
-            keys.append(key := await self._decode(part, known, fresh))
-            down, across = known[key].grid if key in known else self._grid(fresh[key])
-            room += down * across + len(self.preprocessor.opening + self.preprocessor.closing) - 1
+            keys.append(key := await self._decode(part, known, fresh, tokenizer))
+            grid = known[key].grid if key in known else self._grid(fresh[key])
+            room += _length(grid, (known.get(key) or fresh[key]).markers) - 1
             if room >= context:
                 raise ContextError(
                     f"With its images the prompt has {room:,} tokens or more, which leaves no room "
                     f'in a context of {context:,}. Remove images, give them "detail": "low", or load the '
                     "model with a longer context."
                 )
-        for key, pixels in fresh.items():
-            known[key] = await decoder.execute(partial(self._encode, key, pixels, decoder, report))
+        for key, tiles in fresh.items():
+            known[key] = await decoder.execute(partial(self._encode, key, tiles, decoder, report))
         self._update_cache({key: known[key] for key in keys}, 2 * context)
         return self._splice(text, [(key, known[key]) for key in keys])
 
@@ -124,20 +131,27 @@ class ImageProcessor:
             self.encoder.close()
 
     async def _decode(
-        self, part: ImagePart, known: Mapping[Key, EncodedImage], fresh: dict[Key, Array]
+        self,
+        part: ImagePart,
+        known: Mapping[Key, EncodedImage],
+        fresh: dict[Key, Tiles],
+        tokenizer: Tokenizer,
     ) -> Key:
         from jird.host.images import decode
 
         with _naming(part):
             key = hashlib.sha256(data := await part.read()).digest(), part.low_detail
             if key not in known and key not in fresh:
-                fresh[key] = await decode(data, partial(self.preprocessor.fit, low_detail=part.low_detail))
+                processor, low = self.preprocessor, part.low_detail
+                pixels = await decode(data, partial(processor.fit, low_detail=low), processor.filter)
+                fresh[key] = processor.split(pixels, low, tokenizer.encode)
         return key
 
-    def _grid(self, pixels: Array) -> tuple[int, int]:
-        return pixels.shape[0] // self.preprocessor.side, pixels.shape[1] // self.preprocessor.side
+    def _grid(self, tiles: Tiles) -> tuple[int, int]:
+        height, width, _ = tiles.pixels[0].shape
+        return height // self.preprocessor.side, width // self.preprocessor.side
 
-    async def _encode(self, key: Key, pixels: Array, decoder: Decoder, report: Report) -> EncodedImage:
+    async def _encode(self, key: Key, tiles: Tiles, decoder: Decoder, report: Report) -> EncodedImage:
         """Encodes an image. It runs under the decoder's lock, so two requests never load two encoders."""
         if self.encoder is None:
             plan = self.plan_encoder()
@@ -147,12 +161,12 @@ class ImageProcessor:
             if decoder.closed:
                 self.close()
         if key not in self.cache:
-            rows = await self.encoder.encode(self.preprocessor.colours(pixels))
-            if rows.shape[1] != decoder.network.width:
+            rows = [await self.encoder.encode(self.preprocessor.colours(tile)) for tile in tiles.pixels]
+            if rows[0].shape[1] != decoder.network.width:
                 raise CheckpointError(
                     "In config.json, the vision encoder's output is not as wide as the text model."
                 )
-            self.cache[key] = EncodedImage(self._grid(pixels), rows)
+            self.cache[key] = EncodedImage(self._grid(tiles), rows, tiles.markers)
         return self.cache[key]
 
     def _room_beside(self, encoder_bytes: int) -> int:
@@ -164,27 +178,30 @@ class ImageProcessor:
 
     def _update_cache(self, latest: dict[Key, EncodedImage], max_tokens: int) -> None:
         self.cache = {key: image for key, image in self.cache.items() if key not in latest} | latest
-        while sum(len(image.rows) for image in self.cache.values()) > max_tokens:
+        while sum(_length(image.grid, image.markers) for image in self.cache.values()) > max_tokens:
             del self.cache[next(iter(self.cache))]
 
     def _splice(self, text: Prompt, images: list[tuple[Key, EncodedImage]]) -> Prompt:
         """Each placeholder becomes its image's tokens, whose positions are (time, row, column)."""
         processor, waiting = self.preprocessor, iter(images)
         ids: list[int] = []
-        inserts, ends = [], [0]  # for each count of the text's tokens, how many they have become
+        inserts, grids, ends = [], [], [0]  # for each count of the text's tokens, how many they have become
         for token in text.ids:
             if token == processor.placeholder:
                 key, image = next(waiting)
-                inserts.append(Insert(len(ids) + len(processor.opening), image.rows, key))
-                ids += [*processor.opening, *[processor.filler] * len(image.rows), *processor.closing]
+                for index, (marker, rows) in enumerate(zip(image.markers, image.tiles, strict=False)):
+                    inserts.append(Insert(len(ids) + len(marker), rows, (key, index)))
+                    grids.append(image.grid)
+                    ids += [*marker, *[processor.filler] * len(rows)]
+                ids += image.markers[-1]
             else:
                 ids.append(token)
             ends.append(len(ids))
         positions = np.arange(len(ids))[:, None].repeat(3, axis=1)
-        for (start, rows, _), (_, image) in zip(inserts, images, strict=True):
+        for (start, rows, _), grid in zip(inserts, grids, strict=True):
             stop = start + len(rows)
-            positions[start:stop] = positions[start] + np.indices((1, *image.grid)).reshape(3, -1).T
-            positions[stop:] -= len(rows) - max(image.grid)
+            positions[start:stop] = positions[start] + np.indices((1, *grid)).reshape(3, -1).T
+            positions[stop:] -= len(rows) - max(grid)
         stable_prefix = None if text.stable_prefix is None else ends[text.stable_prefix]
         return Prompt(ids, inserts, positions if processor.spatial else None, stable_prefix)
 

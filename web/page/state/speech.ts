@@ -3,6 +3,7 @@
 import { signal } from "@preact/signals";
 import type { Model, Segment } from "../../jird.js";
 import { transcriber } from "./auxiliary.ts";
+import { caption, captions } from "./captions.ts";
 import { answering, send } from "./conversation.ts";
 import { keepAwake } from "./device.ts";
 import { appendToDraft, attach, draftId } from "./draft.ts";
@@ -36,7 +37,12 @@ export const leaveSpeech = () => (hasUntranscribedAudio() ? finishRecording() : 
 export function dictate(): void {
   run("dictation", "Dictation failed", (signal) =>
     withMicrophone(signal, async (microphone, model) => {
-      const clip = await record(microphone, signal, false);
+      const [recorded, guessing] = [record(microphone, signal, false), new AbortController()];
+      // Without a GPU, one guess would take longer than the dictation.
+      if (model.info.device === "gpu")
+        caption(model, microphone.stream, AbortSignal.any([signal, guessing.signal]));
+      const clip = await recorded;
+      guessing.abort();
       microphone.close();
       if (!(await transcribe(model, clip, signal))) toast({ title: "No speech was heard" });
     }),
@@ -103,7 +109,7 @@ async function run(
   const context = openAudioOutput();
   [activity.value, phase.value, problem.value] = [name, "preparing", undefined];
   signal.addEventListener("abort", () => {
-    activity.value = undefined;
+    [activity.value, captions.value] = [undefined, ""];
   });
   const allowSleep = keepAwake();
   try {
@@ -139,7 +145,10 @@ async function transcribe(model: Model, audio: Blob, signal: AbortSignal): Promi
   if (!audio.size && !(audio instanceof File)) return false;
   phase.value = "transcribing";
   const chat = draftId.value;
-  const onSegment = ({ text }: Segment) => appendToDraft(text, " ", chat);
+  const onSegment = ({ text }: Segment) => {
+    captions.value = "";
+    appendToDraft(text, " ", chat);
+  };
   const { text, notices } = await model.transcribe(audio, { signal, onSegment });
   if (notices.length) {
     const name = audio instanceof File ? audio.name : "the recording";

@@ -15,7 +15,7 @@ import { attachOrTranscribe } from "../state/speech.ts";
 import { number } from "../state/words.ts";
 import { Button, GrowingText, hasTouchKeyboard, IconButton, isSendKey, pickFiles } from "./controls.tsx";
 import { UnsentFiles } from "./Files.tsx";
-import { SpeechButtons, SpeechStatus } from "./Speech.tsx";
+import { Captions, SpeechButtons, SpeechStatus } from "./Speech.tsx";
 
 /** Stop takes the place of Send, where the second tap of a double tap would hit it. */
 const DOUBLE_TAP_MILLISECONDS = 600;
@@ -53,6 +53,7 @@ export function Composer() {
   return (
     <form class="composer" onSubmit={submit}>
       <SpeechStatus />
+      <Captions />
       <UnsentFiles
         chat={chat}
         input={draft.value}

@@ -4,6 +4,7 @@ import type { Signal } from "@preact/signals";
 import { AudioLines, Check, Mic, Volume2, VolumeX } from "lucide-preact";
 import { useEffect } from "preact/hooks";
 import { codec, synthesizer, transcriber } from "../state/auxiliary.ts";
+import { captions } from "../state/captions.ts";
 import type { Message } from "../state/format.ts";
 import { level } from "../state/microphone.ts";
 import {
@@ -78,6 +79,16 @@ export function SpeechStatus() {
         Cancel
       </Button>
     </div>
+  );
+}
+
+/** The words of a dictation so far. A screen reader is told only the final ones. */
+export function Captions() {
+  if (!captions.value) return null;
+  return (
+    <small id="captions" dir="auto">
+      <span>{captions.value}</span>
+    </small>
   );
 }
 
