@@ -31,11 +31,12 @@ ENGINES = {
     "transformers.js": ("transformers", "onnx", True),
     "wllama": ("wllama", "gguf", True),
 }
-# name: (its script in page/, its dtype)
+# name: (its script, its dtype, whether f16 is offered)
 EMBEDDERS = {
-    "jird": ("jird", "auto"),
-    "transformers.js": ("transformers", "fp32"),
-    "transformers.js-fp16": ("transformers", "fp16"),
+    "jird": ("jird", "auto", False),
+    "jird-f16": ("jird", "auto", True),
+    "transformers.js": ("transformers", "fp32", True),
+    "transformers.js-fp16": ("transformers", "fp16", True),
 }
 TIMEOUT = 180  # seconds for one step
 
@@ -55,13 +56,13 @@ class Race:
         if any([job.wait() for job in jobs]):  # noqa: C419 (every job is waited for)
             sys.exit("A model could not be made, for the reason above.")
 
-    def run(self, settings: dict[str, object], *sittings: list[str]) -> dict[str, Any]:
+    def run(self, settings: dict[str, object], f16: bool, *sittings: list[str]) -> dict[str, Any]:
         """Each sitting starts the browser anew, and each of its steps opens the page anew."""
         results: dict[str, Any] = {}
         with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
             for steps in sittings:
                 query = urlencode({**settings, "steps": ",".join(steps)})
-                with self.browser.open(f"{self.address}/page/race.html?{query}", Path(profile)):
+                with self.browser.open(f"{self.address}/page/race.html?{query}", Path(profile), f16):
                     for step in steps:
                         try:
                             results |= self.posted.get(timeout=TIMEOUT)
@@ -77,17 +78,18 @@ def race_generation(race: Race, shapes: list[str], engines: list[str], with_mode
     race.make_models(*([HERE / "convert.py", race.work, shape, *formats] for shape in shapes))
     for shape in shapes:
         for engine in engines:
-            script, kind = ENGINES[engine]
+            script, kind, f16 = ENGINES[engine]
             modes = ["modes"] if with_modes and engine == "jird-bf16" else []
             sittings = ["first", "return", "rates"], ["restart", *modes]
-            result = race.run({"engine": script, "model": f"{shape}.{kind}"}, *sittings)
+            result = race.run({"engine": script, "model": f"{shape}.{kind}"}, f16, *sittings)
             print(json.dumps({f"{shape} {engine}": result}), flush=True)
 
 
 def race_embedding(race: Race, texts: int) -> None:
     race.make_models([HERE / "minilm.py", race.work / "models/minilm"])
-    for engine, (script, dtype) in EMBEDDERS.items():
-        result = race.run({"engine": script, "model": "minilm", "dtype": dtype, "texts": texts}, ["embed"])
+    for engine, (script, dtype, f16) in EMBEDDERS.items():
+        settings = {"engine": script, "model": "minilm", "dtype": dtype, "texts": texts}
+        result = race.run(settings, f16, ["embed"])
         print(json.dumps({f"minilm {engine}": result}), flush=True)
 
 

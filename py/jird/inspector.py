@@ -70,6 +70,10 @@ class Inspector:
         ids, context = list(prompt.ids), self.decoder.step.context
         if not ids:
             raise RequestError("There is nothing to inspect. Give some text.")
+        if prompt.bidirectional:
+            raise RequestError(
+                "This model's images attend both ways, which `inspect` cannot show. Omit them."
+            )
         if len(ids) > context:
             raise ContextError(f"{len(ids):,} tokens do not fit in a context of {context:,}. Give fewer.")
         _require_whole("top", top, 1, MAX_CANDIDATES)

@@ -347,7 +347,7 @@ def test_loose_picked_files(lab, server, folder):
     )
     assert loaded["logits"] == lab.right
     assert "has no config.json" in alone
-    assert none.startswith("SourceError: Pick one GGUF file, or a model's folder")
+    assert none.startswith("SourceError: Pick one GGUF file or all the parts of one")
 
 
 def test_one_gguf_file_from_the_hub_or_from_disk(lab, hub, tmp_path):

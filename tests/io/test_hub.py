@@ -240,11 +240,3 @@ def test_a_mirror_that_names_no_commit(browser_hub, store, logits, right, newer)
     assert logits("jird/tiny") == right
     browser_hub.push("jird/tiny", newer)
     assert logits("jird/tiny", refresh=True) == logits(newer)
-
-
-def test_a_repository_of_gguf_files_asks_for_one(browser_hub, logits, tmp_path):
-    (tmp_path / "ggufs").mkdir()
-    (tmp_path / "ggufs/tiny-Q4_0.gguf").touch()
-    browser_hub.push("jird/ggufs", tmp_path / "ggufs")
-    with pytest.raises(jird.SourceError, match=f"{HUB}/jird/ggufs/blob/main/tiny-Q4_0.gguf"):
-        logits("jird/ggufs")

@@ -3,8 +3,12 @@
 import gguf
 import numpy as np
 
+from checkpoints import BUFFERS
+
 ARCHITECTURES = {
     "mistral": "llama",
+    "qwen3_moe": "qwen3moe",
+    "lfm2_moe": "lfm2moe",
     "qwen3_5_text": "qwen35",
     "gemma3_text": "gemma3",
     "gemma4_text": "gemma4",
@@ -85,6 +89,24 @@ def _lfm2(writer, model):
     writer.add_shortconv_l_cache(config.conv_L_cache)
 
 
+def _experts(writer, config):
+    writer.add_expert_count(config.num_experts)
+    writer.add_expert_used_count(config.num_experts_per_tok)
+    writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+
+
+def _qwen3_moe(writer, model):
+    _decoder(writer, model)
+    _experts(writer, model.config)
+
+
+def _lfm2_moe(writer, model):
+    _lfm2(writer, model)
+    _experts(writer, model.config)
+    writer.add_leading_dense_block_count(model.config.num_dense_layers)
+    writer.add_expert_gating_func(gguf.ExpertGatingFuncType.SIGMOID)
+
+
 def _gemma(writer, config):
     writer.add_sliding_window(config.sliding_window)
     writer.add_rope_freq_base_swa(config.rope_parameters["sliding_attention"]["rope_theta"])
@@ -134,6 +156,8 @@ SETTINGS = {
     "phi3": _phi3,
     "gpt2": _gpt2,
     "lfm2": _lfm2,
+    "lfm2moe": _lfm2_moe,
+    "qwen3moe": _qwen3_moe,
     "gemma3": _gemma3,
     "gemma4": _gemma4,
     "qwen35": _qwen35,
@@ -144,13 +168,20 @@ def named(model):
     """Each tensor, with its names in transformers and in GGUF."""
     family = next(arch for arch, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture(model.config))
     names = gguf.get_tensor_name_map(family, model.config.num_hidden_layers)
-    scalars = [(name, value) for name, value in model.named_buffers() if name.endswith("layer_scalar")]
+    tensors = {name: value.data for name, value in model.named_parameters()}
+    tensors |= {name: value for name, value in model.named_buffers() if name.endswith(BUFFERS)}
+    for name in [name for name in tensors if name.endswith("experts.gate_up_proj")]:
+        halves = tensors.pop(name).chunk(2, dim=1)
+        tensors |= {
+            name.replace("gate_up", part): half for part, half in zip(["gate", "up"], halves, strict=True)
+        }
 
     def theirs(name):
         name = name.replace("dt_bias", "dt_proj.bias").replace("layer_scalar", "layer_scalar.weight")
-        return names.get_name(name, (".weight", ".bias"))
+        name = name.replace("feed_forward.experts", "mlp.experts").replace("expert_bias", "expert_bias.bias")
+        return names.get_name(name + ".weight" * (".experts." in name), (".weight", ".bias"))
 
-    return [(name, theirs(name), value) for name, value in [*model.named_parameters(), *scalars]]
+    return [(name, theirs(name), value) for name, value in tensors.items()]
 
 
 def convert(config, name, values):

@@ -78,7 +78,7 @@ def quantise(values, kind):
     start, sizes = FACTORS[kind]
     factors = (rng.uniform(0.2, 2, (len(blocks), 1)) * sizes).astype(np.float16).view(np.uint8)
     blocks[:, start : start + factors.shape[1]] = factors
-    return blocks.reshape(len(values), -1)
+    return blocks.reshape(*values.shape[:-1], -1)
 
 
 def add_vocabulary(writer, document, size, pre):
@@ -120,7 +120,7 @@ def write(path, folder, model, kind_of, pre="gpt-2", edit=None):
 
     for name, theirs, parameter in named(model):
         values = convert(model.config, name, parameter.detach().numpy())
-        is_matrix = values.ndim >= 2 and not theirs.endswith((".conv.weight", "conv1d.weight"))
+        is_matrix = values.ndim >= 2 and not theirs.endswith((".conv.weight", "conv1d.weight", "_inp.weight"))
         kind = Type[kind_of(theirs.removesuffix(".weight"))] if is_matrix else Type.F32
         writer.add_tensor(theirs, quantise(values, kind), raw_dtype=kind)
     if edit:
@@ -145,7 +145,7 @@ def read_back(path, model):
                 model.config, name, np.arange(len(values), dtype=np.int32).reshape(parameter.shape)
             )
             values[places] = gguf.dequantize(tensors[theirs].data, tensors[theirs].tensor_type)
-            parameter.data = torch.from_numpy(values).view(parameter.shape)
+            parameter.copy_(torch.from_numpy(values).view(parameter.shape))
     return Case(path, model)
 
 

@@ -19,7 +19,7 @@ CATALOGUE_CONFIGS = {
     "Gemma 4 E2B": "google--gemma-4-E2B-it",
     "Qwen3 4B": "Qwen--Qwen3-4B-AWQ",
 }
-# Models whose configs are not among the shared files, by the settings that differ from transformers' defaults.
+# Models whose configs are not shared files, by the settings that differ from transformers' defaults.
 PUBLISHED = {
     "SmolLM3-3B": {"model_type": "smollm3", "max_position_embeddings": 65536},
     "Mistral-7B-v0.3": {"model_type": "mistral", "vocab_size": 32768, "sliding_window": None},

@@ -12,6 +12,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from PIL import Image, ImageOps
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers.models.gemma3.image_processing_pil_gemma3 import Gemma3ImageProcessorPil
 from transformers.models.gemma4.image_processing_pil_gemma4 import Gemma4ImageProcessorPil
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
@@ -21,6 +22,13 @@ PHOTOS = Path(find_spec("sklearn").origin).parent / "datasets/images"
 START, END, OPEN, IMAGE, CLOSE = range(256, 261)
 MARKS = {
     "qwen3_5": ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"],
+    "gemma3": [
+        "<start_of_turn>",
+        "<end_of_turn>",
+        "<start_of_image>",
+        "<image_soft_token>",
+        "<end_of_image>",
+    ],
     "gemma4": ["<|turn>", "<turn|>", "<|image>", "<|image|>", "<image|>"],
     "idefics3": ["<|im_start|>", "<end_of_utterance>", "<fake_token_around_image>", "<image>", "<global-img>"]
     + [f"<row_{row}_col_{column}>" for row in (1, 2, 3) for column in (1, 2, 3)],
@@ -53,6 +61,19 @@ def qwen3_5(**vision):
     return config, Qwen2VLImageProcessorPil(size=size, patch_size=16, image_mean=half, image_std=half)
 
 
+def gemma3(**vision):
+    text = TEXT | {
+        "head_dim": 16,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 30,
+    }
+    tower = {"num_hidden_layers": 2, "hidden_size": 36, "num_attention_heads": 3, "intermediate_size": 50}
+    tower |= {"patch_size": 4, "image_size": 40, "vision_use_head": False} | vision
+    ids = {"image_token_index": IMAGE, "boi_token_index": OPEN, "eoi_token_index": CLOSE, "eos_token_id": END}
+    config = transformers.Gemma3Config(text_config=text, vision_config=tower, mm_tokens_per_image=25, **ids)
+    return config, Gemma3ImageProcessorPil(size={"height": 40, "width": 40})
+
+
 def gemma4(**vision):
     text = TEXT | {
         "head_dim": 16,
@@ -82,14 +103,15 @@ def idefics3(**vision):
     return config, Idefics3ImageProcessorPil(size={"longest_edge": 126}, max_image_size={"longest_edge": 42})
 
 
+FAMILIES = {"qwen3_5": qwen3_5, "gemma3": gemma3, "gemma4": gemma4, "idefics3": idefics3}
+
+
 class VisionCheckpoint:
     """A checkpoint in a folder, and the transformers model and processor that were saved there."""
 
     def __init__(self, folder, family, template=None, **vision):
         self.folder, self.family = folder, family
-        config, self.processor = {"qwen3_5": qwen3_5, "gemma4": gemma4, "idefics3": idefics3}[family](
-            **vision
-        )
+        config, self.processor = FAMILIES[family](**vision)
         torch.manual_seed(0)
         self.model = transformers.AutoModelForImageTextToText.from_config(config).eval()
         for name, tensor in self.model.state_dict().items():
@@ -118,10 +140,14 @@ class VisionCheckpoint:
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = decoders.ByteLevel()
         backend.add_special_tokens(marks := MARKS[self.family])
-        image = "".join(marks[2:]) if self.family == "qwen3_5" else marks[3]
+        image = {"qwen3_5": "".join(marks[2:]), "gemma3": marks[2]}.get(self.family, marks[3])
+        named = {}
+        if self.family == "gemma3":
+            backend.add_tokens(["\n\n", "\n\n\n"])  # so an image's line breaks merge with those beside them
+            named = dict(zip(["boi_token", "image_token", "eoi_token"], marks[2:], strict=True))
         template = template or TEMPLATE % (marks[0], image, marks[1], marks[0])
         return transformers.PreTrainedTokenizerFast(
-            tokenizer_object=backend, eos_token=marks[1], chat_template=template
+            tokenizer_object=backend, eos_token=marks[1], chat_template=template, extra_special_tokens=named
         )
 
     def inputs(self, messages, **settings):
@@ -134,6 +160,9 @@ class VisionCheckpoint:
                 content = [{"type": "image"} if part["type"] == "image_url" else part for part in content]
             shown.append(message | {"content": content})
         text = self.tokenizer.apply_chat_template(shown, add_generation_prompt=True, tokenize=False)
+        if self.family == "gemma3":
+            whole = transformers.Gemma3Processor(self.processor, self.tokenizer, image_seq_length=25)
+            return dict(whole([images], text, return_tensors="pt", **settings))
         if self.family == "idefics3":
             config = self.model.config
             tokens = (

@@ -24,6 +24,7 @@ GEMMA3_ROPES = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 90.0},
 }
 GEMMA4 = COMMON | {"family": "gemma4_text", "global_head_dim": 64, "hidden_size_per_layer_input": 32}
+EXPERTS = COMMON | {"moe_intermediate_size": 64}
 FAMILIES = {
     "qwen3.5": QWEN35,
     "gemma3": COMMON
@@ -31,6 +32,8 @@ FAMILIES = {
     | {"num_hidden_layers": 7, "sliding_window_pattern": 6, "sliding_window": 13},
     "gemma4": GEMMA4 | {"sliding_window": 13},
     "lfm2": COMMON | {"family": "lfm2", "block_multiple_of": 32},
+    "lfm2-moe": EXPERTS | {"family": "lfm2_moe"},
+    "qwen3-moe": EXPERTS | {"family": "qwen3_moe", "mlp_only_layers": [], "norm_topk_prob": True},
     "phi3": COMMON
     | {"family": "phi3", "rope_parameters": LONGROPE, "original_max_position_embeddings": 1024},
     "smollm3": COMMON | {"family": "smollm3", "num_hidden_layers": 5, "no_rope_layer_interval": 4},
@@ -60,7 +63,7 @@ async def test_logits_on_numpy(tmp_path, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["qwen3.5", "gemma3", "gemma4"])
+@pytest.mark.parametrize("name", ["qwen3.5", "gemma3", "gemma4", "qwen3-moe"])
 async def test_the_packing_kernels_undo_the_converters_changes(tmp_path, name):
     await check_logits(tiny(tmp_path, name), "gpu", "q8")
 

@@ -131,9 +131,9 @@ class TextGenerator:
     async def _chat_prompt(
         self, messages: Messages, encoder: ChatEncoder, report: Report = unreported
     ) -> Prompt:
-        def encode(messages: Messages) -> Prompt:
+        def encode(messages: Messages, padding: tuple[str, str] = ("", "")) -> Prompt:
             stateful = self.decoder.cache.stateful
-            ids, stable = encoder.encode(messages, find_stable=stateful)
+            ids, stable = replace(encoder, padding=padding).encode(messages, find_stable=stateful)
             system = common_prefix_length(ids, encoder.system_prefix(messages)) if stateful else 0
             return Prompt(self._checked(ids), stable_prefix=stable, system_prefix=system)
 

@@ -37,6 +37,7 @@ class Filter(NamedTuple):
 
 
 LANCZOS = Filter(1, 3, lambda x: np.sinc(x) * np.sinc(x / 3))
+BILINEAR = Filter(2, 1, lambda x: 1 - x)
 BICUBIC = Filter(
     3, 2, lambda x: np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
 )

@@ -113,6 +113,10 @@ class Origin(Folder):
         """Whether that version is sure to be the newest. A size alone does not show that."""
         return all(stat is None or stat[1] for stat in version.values()) and await self.serves(version)
 
+    async def list_files(self, enough: str | None = None) -> set[str]:
+        """Its files, which only the Hub tells. Some will do, if the name of one ends in `enough`."""
+        return set()
+
     def must_download(self, name: str) -> bool:
         return not self.on_disk
 

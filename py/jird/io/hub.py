@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote
 
 from jird.errors import SourceError
@@ -93,32 +94,37 @@ class HubFolder(HttpFolder):
         code = response.header("X-Error-Code") or ("RepoNotFound" if response.status == 401 else None)
         return self.repository.http_error(code, bool(self.headers)) or super().http_error(name, response)
 
-    async def _may_have(self, name: str) -> bool:
+    async def list_files(self, enough: str | None = None) -> set[str]:
+        await self._pin_latest()
+        commit, files = self._latest or (None, None)
+        if (pinned := commit_of(self.version)) and pinned != commit:
+            _, files = await self.retry("the list of files", lambda: self._ask(pinned))
+        folder = self.repository.folder
+        return {file.removeprefix(folder) for file in files or () if file.startswith(folder)}
+
+    async def _pin_latest(self) -> None:
         if not self.version:
             commit, _ = await self._look_up()
             self.pin(self.version or ({REPOSITORY: (None, commit)} if commit else {}))
+
+    async def _may_have(self, name: str) -> bool:
+        await self._pin_latest()
         commit, files = self._latest or (None, None)
-        if not files or commit != commit_of(self.version) or self.repository.folder + name in files:
-            return True
-        if name == "config.json" and (others := sorted(f for f in files if f.lower().endswith(".gguf"))):
-            raise SourceError(
-                f"{self.label} has GGUF files and no config.json. Give the address of one, such as "
-                f"{HUB}/{self.label}/blob/{quote(self.repository.revision, safe='')}/{quote(others[0]):.200}"
-            )
-        return False
+        return not files or commit != commit_of(self.version) or self.repository.folder + name in files
 
     async def _look_up(self) -> tuple[str | None, set[str] | None]:
         """The commit that the revision now names and its files, as far as the server tells."""
         async with self._listing_lock:
-            self._latest = self._latest or await self.retry("the list of files", self._ask)
+            ask = partial(self._ask, self.repository.revision)
+            self._latest = self._latest or await self.retry("the list of files", ask)
         return self._latest
 
     async def _listing(self, revision: str) -> Response:
         url = f"{self.endpoint}/api/models/{self.repository.name}/revision/{quote(revision, safe='')}"
         return await self.request(url, self.headers)
 
-    async def _ask(self) -> tuple[str | None, set[str] | None]:
-        with closing(await self._listing(self.repository.revision)) as response:
+    async def _ask(self, revision: str) -> tuple[str | None, set[str] | None]:
+        with closing(await self._listing(revision)) as response:
             if response.status != 200:
                 if error := self.http_error("its list of files", response):
                     raise error
@@ -127,7 +133,7 @@ class HubFolder(HttpFolder):
         with suppress(ValueError, TypeError, KeyError):
             listing = parse_json(body)
             if COMMIT.fullmatch(listing["sha"]):
-                return listing["sha"], {file["rfilename"] for file in listing.get("siblings", ())}
+                return listing["sha"], {str(file["rfilename"]) for file in listing.get("siblings", ())}
         return None, None
 
 

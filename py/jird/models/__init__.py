@@ -34,9 +34,7 @@ class ModelSpec:
     # A language model that has this is also published as an embedder. It is how that one pools, should a
     # converter have dropped the file that says so.
     pooling: str | None = None
-    vision_file: str | None = (
-        None  # with a `Preprocessor` and a `VisionModel`, as vision/encoder.py describes them
-    )
+    vision_file: str | None = None  # with the two classes that vision/encoder.py describes
 
     def network_class(self) -> Any:
         return getattr(import_module(f"{__name__}.{self.file}"), self.class_name)
@@ -45,7 +43,7 @@ class ModelSpec:
         return import_module(f"{__name__}.{self.vision_file}")
 
     def takes_images(self, config: Config, tensors: Mapping[str, TensorInfo]) -> bool:
-        """A converter may drop the vision weights and leave their settings. A decoder never looks ahead."""
+        """A converter may drop the vision weights and leave their settings."""
         return (
             self.vision_file is not None
             and any(name.startswith(_VISION_PREFIXES) for name in tensors)
@@ -66,7 +64,7 @@ REGISTRY = {
     "qwen3_5_text": ModelSpec("qwen3_5", "Qwen35"),
     "lfm2": ModelSpec("lfm2", "Lfm2"),
     "lfm2_moe": ModelSpec("lfm2_moe", "Lfm2Moe"),
-    "gemma3": ModelSpec("gemma3", "Gemma3"),
+    "gemma3": ModelSpec("gemma3", "Gemma3", vision_file="gemma3_vision"),
     "gemma3_text": ModelSpec("gemma3", "Gemma3", pooling="mean"),
     "gemma4": ModelSpec("gemma4", "Gemma4", vision_file="gemma4_vision"),
     "gemma4_text": ModelSpec("gemma4", "Gemma4"),

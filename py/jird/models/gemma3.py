@@ -83,6 +83,7 @@ class Gemma3(Gemma):
 
         self.layers = [block(model / "layers" / i, kind) for i, kind in enumerate(layer_types(config))]
         self.norm = norm(model / "norm", self.width)
+        self.accepts_embeddings = "vision_config" in config.values
         weights.require_all_taken(self.ignored)
 
 

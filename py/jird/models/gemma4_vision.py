@@ -19,7 +19,7 @@ LOW_DETAIL = 70  # tokens
 
 
 class Preprocessor:
-    spatial = False
+    spatial, bidirectional, padding = False, False, ""
     filter = BICUBIC
 
     def __init__(self, config: Config, processor: Config) -> None:

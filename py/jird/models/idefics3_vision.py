@@ -23,7 +23,7 @@ def vision_config(config: Config) -> Config:
 
 
 class Preprocessor:
-    spatial = False
+    spatial, bidirectional, padding = False, False, ""
     filter = LANCZOS
 
     def __init__(self, config: Config, processor: Config) -> None:

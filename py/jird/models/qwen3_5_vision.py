@@ -20,7 +20,7 @@ MAX_ASPECT_RATIO = 200
 
 
 class Preprocessor:
-    spatial = True
+    spatial, bidirectional, padding = True, False, ""
     filter = BICUBIC
 
     def __init__(self, config: Config, processor: Config) -> None:

@@ -50,7 +50,9 @@ class Siglip:
         self.pixels, self.positions = patches.slot(3 * size**2), patches.ids()
 
         embed = weights / "embeddings.patch_embedding"
-        kernel = embed.matrix("weight", width, self.pixels.width, shape=(width, 3, size, size))
+        self.channels_last = embed.shape("weight")[1:] != (3, size, size)  # as MLX has it
+        shape = (width, size, size, 3) if self.channels_last else (width, 3, size, size)
+        kernel = embed.matrix("weight", width, self.pixels.width, shape=shape)
         table = weights.matrix("embeddings.position_embedding.weight", self.span**2, width)
         x = graph.Linear(self.pixels, kernel, embed.vector("bias", width)) + Gather(table, self.positions)
         attn, step = (
@@ -65,6 +67,6 @@ class Siglip:
         side = self.span * self.patches.size  # what is left of a patch at the edges is dropped
         patches, positions = self.patches.patchify(image[:side, :side])
         return self.patches.lengths(len(patches)) | {
-            self.pixels: np.moveaxis(patches, -1, 1),
+            self.pixels: patches if self.channels_last else np.moveaxis(patches, -1, 1),
             self.positions: positions @ [self.span, 1],
         }

@@ -1,13 +1,16 @@
 """The programs of a causal language model: a chunk of one sequence, or one token of each of several."""
 
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from jird.compiler import Backend
+from jird.errors import UnsupportedError
 from jird.graph import Array, Attention, Experts, Kept, Last, Linear, Sample, Slot, Tensor, in_order
+from jird.graph.rewrite import rewrite
 from jird.layers import HostLookup, InputIds, Step
 from jird.layers.step import USUAL_CONTEXT
 from jird.models import LanguageModel
@@ -128,6 +131,18 @@ class CausalRunner(ModelRunner):
             self._graphs[key] = StepGraph(ids, self._sample(logits, self.single) if sampled else (logits,))
         return self._graphs[key]
 
+    def bidirectional_graph(self, tokens: int, lora: Lora | None, sampled: bool = True) -> StepGraph:
+        """The same, but each of the step's tokens attends to all of them."""
+        if tokens > self.step.max_tokens:
+            raise UnsupportedError(f"An image's {tokens} tokens do not fit this model's sliding window.")
+        if (key := ("bidirectional", tokens, lora, sampled)) not in self._graphs:
+            causal = self.graph(max(tokens, 2), lora, sampled)
+            logits = rewrite(causal.outputs[-1], _without_mask)
+            self._graphs[key] = StepGraph(
+                causal.ids, self._sample(logits, self.single) if sampled else (logits,)
+            )
+        return self._graphs[key]
+
     def batch_graph(self, batch: DecodeBatch, loras: Collection[Lora | None]) -> StepGraph:
         """A step of one token for each of several sequences, which have these adapters among them."""
         if batch is self.single:
@@ -218,3 +233,10 @@ class CausalRunner(ModelRunner):
             rows: Array = np.zeros((len(tokens), ids.rows.width), np.float32)
             rows[given] = [token.values for token in tokens if isinstance(token, Row)]
             self.backend.write(ids.rows, rows)
+
+
+def _without_mask(node: Tensor) -> Tensor:
+    if isinstance(node, Attention):
+        node = copy(node)
+        node.causal = False
+    return node

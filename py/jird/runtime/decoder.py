@@ -72,11 +72,14 @@ class Decoder(CausalRunner):
 
     async def logits(self, prompt: Prompt | Sequence[int], chunk: int = 0) -> Array:
         chunk = min(chunk or LOGITS_CHUNK, self.chunks[-1])
-        prompt, graph = Prompt.of(prompt), self.graph(chunk, self.lora, sampled=False)
+        prompt = Prompt.of(prompt)
         logits = np.empty((len(prompt.ids), self.network.vocabulary), np.float32)
         async with self.sequence(prompt, reused=0) as sequence:
-            for start in range(0, len(logits), chunk):
-                rows = logits[start : start + chunk]
+            while (start := sequence.length) < len(logits):
+                end, bidirectional = prompt.run_at(start, start + chunk)
+                rows, graph = logits[start:end], self.graph(chunk, self.lora, sampled=False)
+                if bidirectional:
+                    graph = self.bidirectional_graph(len(rows), self.lora, sampled=False)
                 await self.forward(graph, sequence, len(rows), prompt)
                 rows[:] = (await self.wait(self.backend.read(graph.output, 0, rows.size))).reshape(rows.shape)
             await self.backend.check()

@@ -42,6 +42,7 @@ class Prompt:
     stable_prefix: int | None = None
     system_prefix: int = 0  # how many tokens other chats with the same system prompt start with
     forked: bool = False  # whether several replies will start from it
+    bidirectional: bool = False  # whether the tokens of an insert attend to its later ones too
 
     @classmethod
     def of(cls, prompt: "Prompt | Sequence[int]") -> "Prompt":
@@ -53,6 +54,13 @@ class Prompt:
             for i, values in enumerate(rows, start):
                 tokens[i] = Row(self.ids[i], (key, i - start), values)
         return tokens
+
+    def run_at(self, start: int, stop: int) -> tuple[int, bool]:
+        """How far one step may go from `start`, and whether that is the rest of a bidirectional insert."""
+        for first, rows, _ in self.inserts if self.bidirectional else ():
+            if start < first + len(rows):
+                return (first + len(rows), True) if first <= start else (min(stop, first), False)
+        return stop, False
 
     def all_positions(self, context: int) -> Array:
         if self.positions is None:

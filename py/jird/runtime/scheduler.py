@@ -185,10 +185,14 @@ class Scheduler:
             return await self._queue_sampler(decoding)
         await runner.cache.reserve(sequence, len(tokens))
         stop = decoding.snapshots[0][0] if decoding.snapshots else len(tokens)
-        count, size = runner.next_chunk(start, stop - start, alone=len(self.decodings) == 1)
-        if size == 1 and isinstance(tokens[start], Row):  # a step of one token takes only ids
-            size = runner.chunks[1]
-        graph = runner.graph(size, decoding.lora)
+        end, bidirectional = decoding.prompt.run_at(start, stop)
+        if bidirectional:
+            count, graph = end - start, runner.bidirectional_graph(end - start, decoding.lora)
+        else:
+            count, size = runner.next_chunk(start, end - start, alone=len(self.decodings) == 1)
+            if size == 1 and isinstance(tokens[start], Row):  # a step of one token takes only ids
+                size = runner.chunks[1]
+            graph = runner.graph(size, decoding.lora)
         runner.upload(decoding.lora)
         await runner.program(graph.outputs)
         self.loaded.pop(batch, None)

@@ -30,6 +30,7 @@ class ChatEncoder:
     continue_final_message: bool = False
     split_tokens: SpecialTokenEscaper | None = None  # the tokens that stay text when a message spells them
     context: int | None = None  # a prompt far longer than this is refused before it is all tokenized
+    padding: tuple[str, str] = "", ""  # an image's placeholder, and what goes on either side of it
     variables: Mapping[str, Any] = field(default_factory=dict)  # for the template
 
     def encode(self, messages: Messages, find_stable: bool = False) -> tuple[list[int], int | None]:
@@ -107,13 +108,15 @@ class ChatEncoder:
         tools = plain("tools", self.tools)
         if tools and self.tools_as_text:
             messages, tools = with_tools_as_text(read_messages(messages), tools), None
-        return self.template.render(
+        text = self.template.render(
             messages,
             add_generation_prompt=add_generation_prompt,
             escape=self._escape,
             tools=self._escape(tools) or None,
             **{**self.variables, **variables},
         )
+        placeholder, padding = self.padding
+        return text.replace(placeholder, padding + placeholder + padding) if padding else text
 
     def _escape(self, value: Any) -> Any:
         return self.split_tokens.escape(value) if self.split_tokens else value

@@ -14,6 +14,8 @@ class Preprocessor(Protocol):
     placeholder: int  # the token that a chat template writes for an image
     filler: int  # the id of each of the image's own tokens
     spatial: bool  # whether those tokens have positions in two dimensions
+    bidirectional: bool  # whether each of them attends to all the others
+    padding: str  # on either side of the placeholder
     filter: Filter
 
     @property

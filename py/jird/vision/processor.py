@@ -90,7 +90,7 @@ class ImageProcessor:
     async def prompt(
         self,
         messages: object,
-        encode: Callable[[Any], Prompt],
+        encode: Callable[..., Prompt],
         tokenizer: Tokenizer,
         decoder: Decoder,
         report: Report,
@@ -100,7 +100,8 @@ class ImageProcessor:
         if not parts:
             return encode(messages)
         placeholder = self.preprocessor.placeholder
-        text = encode(_escape_placeholder(messages, tokenizer.decode([placeholder])))
+        spelled = tokenizer.decode([placeholder])
+        text = encode(_escape_placeholder(messages, spelled), (spelled, self.preprocessor.padding))
         if (count := list(text.ids).count(placeholder)) != len(parts):
             raise RequestError(
                 f"The chat template makes room for {count} of the images, and there are {len(parts)}. "
@@ -203,7 +204,8 @@ class ImageProcessor:
             positions[start:stop] = positions[start] + np.indices((1, *grid)).reshape(3, -1).T
             positions[stop:] -= len(rows) - max(grid)
         stable_prefix = None if text.stable_prefix is None else ends[text.stable_prefix]
-        return Prompt(ids, inserts, positions if processor.spatial else None, stable_prefix)
+        placed = positions if processor.spatial else None
+        return Prompt(ids, inserts, placed, stable_prefix, bidirectional=processor.bidirectional)
 
 
 @contextmanager

@@ -13,7 +13,11 @@ from jird.weights.adapter import SETTINGS, LoraAdapter
 from jird.weights.cache import CachedFolder
 from jird.weights.checkpoint import INDEX, Checkpoint, no_config
 from jird.weights.config import read_json
-from jird.weights.sources import HUB_ID, HUB_PAGE, Source, open_source
+from jird.weights.gguf import choice
+from jird.weights.gguf.parts import first_part
+from jird.weights.sources import HUB_ID, HUB_PAGE, QUANTISED_ID, Source, open_source
+
+CHOSEN = "gguf:chosen"  # in the cache, the name of a repository's file
 
 
 async def open_checkpoint(
@@ -21,15 +25,14 @@ async def open_checkpoint(
 ) -> tuple[CachedFolder, Checkpoint]:
     """An adapter's folder stands for its base, with that adapter active."""
     folder = await CachedFolder.open(source, refresh, dtype)
-    file = _cached_weights(folder) if isinstance(source.origin, UnavailableOrigin) else source.file
-    if checkpoint := await Checkpoint.find(folder, file):
+    if checkpoint := await Checkpoint.find(folder, await _weights_file(source, folder)):
         return folder, await _converted(folder, checkpoint)
     if await folder.origin.read(SETTINGS) is None:
         raise no_config(folder)
     adapter = await LoraAdapter.read(folder.origin)
     base = _base(source, adapter, refresh)
     folder = await CachedFolder.open(base, refresh, dtype)
-    checkpoint = await _converted(folder, await Checkpoint.open(folder, base.file))
+    checkpoint = await _converted(folder, await Checkpoint.open(folder, await _weights_file(base, folder)))
     return folder, replace(checkpoint, adapters={"default": adapter}, active="default")
 
 
@@ -43,11 +46,31 @@ async def read_adapter(source: object, token: str | None) -> LoraAdapter:
         origin.release()
 
 
+async def _weights_file(source: Source, folder: CachedFolder) -> str | None:
+    """The file that the source names or, in a repository of GGUF files, chooses. The choice is cached."""
+    if isinstance(source.origin, UnavailableOrigin):
+        return _cached_weights(folder)
+    if source.file or (folder.cached_without(CHOSEN) and not source.quantisation):
+        return source.file
+
+    async def choose_gguf() -> bytes | None:
+        files = await folder.origin.list_files(enough=None if source.quantisation else ".safetensors")
+        models = choice.model_files(files)
+        if source.quantisation or (models and not any(file.endswith(".safetensors") for file in files)):
+            return choice.choose(folder.label, models, source.quantisation).encode()
+        return None
+
+    if chosen := await folder.derive(CHOSEN, choose_gguf):
+        return chosen.decode()
+    folder.forget(CHOSEN)
+    return None
+
+
 def _cached_weights(folder: CachedFolder) -> str | None:
     """The file of weights that a model was cached from, unless it had several."""
     present = [name for name, stat in folder.origin.version.items() if stat and "/" not in name]
-    files = [name for name in present if name.lower().endswith((".safetensors", ".gguf"))]
-    return files[0] if len(files) == 1 and INDEX not in present else None
+    files = {first_part(name) for name in present if name.lower().endswith((".safetensors", ".gguf"))}
+    return files.pop() if len(files) == 1 and INDEX not in present else None
 
 
 def _base(source: Source, adapter: LoraAdapter, refresh: bool) -> Source:
@@ -55,7 +78,7 @@ def _base(source: Source, adapter: LoraAdapter, refresh: bool) -> Source:
     if base := adapter.base:
         own = not source.origin.cacheable  # it was trained in this browser
         on_hub = HUB_ID.fullmatch(base) or (base.startswith(HUB) and HUB_PAGE.fullmatch(base[len(HUB) :]))
-        if own or on_hub or (source.origin.on_disk and "://" not in base):
+        if own or on_hub or QUANTISED_ID.fullmatch(base) or (source.origin.on_disk and "://" not in base):
             with suppress(SourceError):  # such as a folder that has moved
                 return open_source(base, token=source.token, refresh=refresh)
     raise SourceError(

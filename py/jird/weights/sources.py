@@ -13,12 +13,18 @@ from jird.io.directory import TRAINED
 from jird.io.files import LocalFolder, Origin, UnavailableOrigin
 from jird.io.hub import HUB, Repository
 from jird.weights.archive import ZipFolder
+from jird.weights.gguf.parts import first_part
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 HUB_PAGE = re.compile(
     rf"/(?!(?:datasets|spaces)/)(?P<name>{HUB_ID.pattern}?)"
     r"(/(?P<view>tree|blob|resolve|raw)/(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+)(/(?P<path>.*?))?)?/?",
+    re.ASCII,
+)
+QUANTISED_ID = re.compile(
+    rf"((https://)?({'|'.join(map(re.escape, HUB_HOSTS))})/)?(?P<name>\w[\w.-]*/\w[\w.-]*)"
+    r"(/tree/(?P<revision>[^/:]+))?:(?P<tag>\w[\w.-]*)",
     re.ASCII,
 )
 REVISION = re.compile(r"\w[\w.+@-]*(/\w[\w.+@-]*)*")
@@ -33,6 +39,7 @@ class Source:
     origin: Origin
     file: str | None  # in the folder, if the source named one
     token: str | None = field(default=None, repr=False)  # for a source that this one names
+    quantisation: str | None = None  # that chooses among the GGUF files of a repository
 
 
 def open_source(
@@ -60,6 +67,14 @@ def _open(source: object, revision: str, token: str | None, refresh: bool) -> So
         label = text.removeprefix(PICKED)
         message = f"{label} is not completely saved on this device with these options. Pick its files again."
         return Source(text, UnavailableOrigin(label, message), None)
+    if (found := QUANTISED_ID.fullmatch(text)) and not os.path.exists(text):  # noqa: PTH110
+        if not REVISION.fullmatch(revision := unquote(found["revision"] or revision)):
+            raise SourceError(f"{text} is not the URL of a model on the Hub.")
+        opened, tag = (
+            _open_hub(Repository(found["name"], revision), None, token, refresh),
+            found["tag"].upper(),
+        )
+        return opened if tag == "LATEST" else replace(opened, name=f"{opened.name}:{tag}", quantisation=tag)
     if text.lower().startswith(("http://", "https://")):
         return _open_url(text, revision, token, refresh)
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own methods raise for some wrong names)
@@ -117,17 +132,19 @@ def _open_picked(files: list[tuple[str, Any]]) -> Source:
     """The model is where the topmost config.json is, or else it is the one file of weights."""
     paths = sorted((path for path, _ in files), key=lambda path: (path.count("/"), path))
     configs = [path for path in paths if path.rpartition("/")[2] in CONFIGS]
-    anchors = configs or [path for path in paths if path.lower().endswith(WEIGHTS)]
+    anchors = configs or list({first_part(path): 0 for path in paths if path.lower().endswith(WEIGHTS)})
     if not anchors or (not configs and anchors[1:] and anchors[0].lower().endswith((".gguf", ".zip"))):
         raise SourceError(
-            "Pick one GGUF file, or a model's folder with its config.json, tokenizer and safetensors files, "
-            "or one zip of such a folder."
+            "Pick one GGUF file or all the parts of one, a model's folder with its config.json, tokenizer "
+            "and safetensors files, or one zip of such a folder."
         )
     folder, _ = _split(anchors[0], is_file=True)
     inside = [(path.removeprefix(folder), file) for path, file in files if path.startswith(folder)]
     kinds = WEIGHTS[:2] if configs else WEIGHTS  # a zip beside a config.json is not the model
     weights = [(name, file) for name, file in inside if "/" not in name and name.lower().endswith(kinds)]
     file = weights[0][0] if len(weights) == 1 and "-of-" not in weights[0][0] else None
+    if not configs and anchors[0].lower().endswith(".gguf"):
+        file = anchors[0].removeprefix(folder)
     # Loose files are named alike in every model, so their size has to tell the models apart.
     megabytes = sum(file.size for _, file in weights) / 1e6
     label = folder.rstrip("/") or f"{file or 'files'} ({megabytes:,.1f} MB)"

@@ -1,6 +1,7 @@
 """Files on the Hub, which `huggingface_hub` keeps on disk, and files on other web servers."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,15 @@ class _Snapshot(Origin):
 
     async def stat(self, name: str, known: FileStat | None) -> FileStat | None:
         return await self.remote.stat(name, known)
+
+    async def list_files(self, enough: str | None = None) -> set[str]:
+        """What is on disk also has to do if the Hub is out of reach."""
+        root = (await self._pin()).path
+        on_disk = {path.relative_to(root).as_posix() for path in root.rglob("*")}
+        if not (enough and any(name.endswith(enough) for name in on_disk)):
+            with suppress(SourceError):
+                return on_disk | await self.remote.list_files()
+        return on_disk
 
     def must_download(self, name: str) -> bool:
         return not (self.local and (self.local.path / name).is_file())

@@ -15,6 +15,7 @@ from jird.weights.tensors import TensorInfo
 Settings = dict[str, Any]
 MAX_LAYERS = 1024
 MAX_VALUES = 1 << 17  # in all the heads of a linear attention layer
+SIGMOID = 2  # as an expert_gating_func
 SLIDING, FULL = "sliding_attention", "full_attention"
 ROPE_FREQS, LONG_FACTORS, SHORT_FACTORS = ROPE_TENSORS = tuple(
     f"rope_{name}.weight" for name in ("freqs", "factors_long", "factors_short")
@@ -169,6 +170,30 @@ def _lfm2(file: Described) -> Settings:
     }
 
 
+def _experts(file: Described) -> Settings:
+    return {
+        "num_experts": file.metadata.count("expert_count"),
+        "num_experts_per_tok": file.metadata.count("expert_used_count"),
+        "moe_intermediate_size": file.metadata.count("expert_feed_forward_length"),
+        "norm_topk_prob": True,  # which llama.cpp takes for granted in both families
+    }
+
+
+def _qwen3_moe(file: Described) -> Settings:
+    return _decoder(file) | _experts(file)
+
+
+def _lfm2_moe(file: Described) -> Settings:
+    file.metadata.choice("expert_gating_func", SIGMOID)
+    config = _lfm2(file) | _experts(file)
+    del config["block_auto_adjust_ff_dim"]
+    return config | {
+        "num_dense_layers": file.metadata.count("leading_dense_block_count", 0, least=0),
+        "use_expert_bias": any(name.endswith("exp_probs_b.bias") for name in file.tensors),
+        **_optional(file.metadata, "expert_weights_scale", "routed_scaling_factor"),
+    }
+
+
 def _gemma(file: Described, config: Settings) -> Settings:
     """Adds what Gemma 3 and 4 share. RoPE's scaling is for the full layers alone."""
     model, key = file.metadata, "attention.sliding_window_pattern"
@@ -267,6 +292,11 @@ def _restore_qwen35(name: str, tensor: TensorInfo, config: Settings) -> TensorIn
     return replace(tensor, row_order=RowOrder(each, key_heads, unit, first))
 
 
+def _expert_names(mlp: str) -> dict[str, str]:
+    experts = {f"ffn_{part}_exps": f"{mlp}.experts.{part}_proj" for part in ("gate", "up", "down")}
+    return experts | {"ffn_gate_inp": f"{mlp}.gate"}
+
+
 _GEMMA_NAMES = {
     "post_attention_norm": "post_attention_layernorm",
     "ffn_norm": "pre_feedforward_layernorm",
@@ -305,6 +335,9 @@ _LFM2_NAMES = {
     "ffn_down": "feed_forward.w2",
     **{f"shortconv.{part}": f"conv.{part}" for part in ("conv", "in_proj", "out_proj")},
 }
+_LFM2_MOE_NAMES = (
+    _LFM2_NAMES | _expert_names("feed_forward") | {"exp_probs_b.bias": "feed_forward.expert_bias"}
+)
 _PHI3_NAMES = {"attn_qkv": "self_attn.qkv_proj", "ffn_up": "mlp.gate_up_proj"}
 _QWEN35_NAMES = {
     "post_attention_norm": "post_attention_layernorm",
@@ -324,10 +357,12 @@ ARCHITECTURES = {
     "smollm3": Architecture("smollm3", _llama, restore=_restore_llama),
     "qwen2": Architecture("qwen2", _llama),
     "qwen3": Architecture("qwen3", _llama),
+    "qwen3moe": Architecture("qwen3_moe", _qwen3_moe, _expert_names("mlp")),
     "qwen35": Architecture("qwen3_5_text", _qwen35, _QWEN35_NAMES, _restore_qwen35),
     "gemma3": Architecture("gemma3_text", _gemma3, _GEMMA_NAMES, _restore_gains),
     "gemma4": Architecture("gemma4_text", _gemma4, _GEMMA4_NAMES),
     "lfm2": Architecture("lfm2", _lfm2, _LFM2_NAMES),
+    "lfm2moe": Architecture("lfm2_moe", _lfm2_moe, _LFM2_MOE_NAMES),
     "phi3": Architecture("phi3", _phi3, _PHI3_NAMES),
     "gpt2": Architecture("gpt2", _gpt2, _GPT2_NAMES),
 }

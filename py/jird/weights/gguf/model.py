@@ -26,7 +26,8 @@ def read_config(
     metadata.choice("general.type", "model")
     if (architecture := ARCHITECTURES.get(name)) is None:
         raise UnsupportedError(
-            f"{metadata.file} is a {name!r:.100} model, which Jird does not read from GGUF. It reads {_FAMILIES}."
+            f"{metadata.file} is a {name!r:.100} model, which Jird does not read from GGUF. "
+            f"It reads {_FAMILIES}."
         )
     if "token_embd.weight" not in tensors:
         raise CheckpointError(f"{metadata.file} has no tensor token_embd.weight, so it is not a whole model.")
