@@ -24,6 +24,10 @@ QWEN3 = {
 SHAPES = {
     "qwen3-0.6b": QWEN3 | {"hidden_size": 1024, "intermediate_size": 3072},
     "qwen3-1.7b": QWEN3 | {"hidden_size": 2048, "intermediate_size": 6144},
+    # A token reads as many weights as in qwen3-0.6b.
+    "qwen3-moe": QWEN3
+    | {"model_type": "qwen3_moe", "hidden_size": 1024, "moe_intermediate_size": 384, "norm_topk_prob": True}
+    | {"num_experts": 32, "num_experts_per_tok": 8},
     "qwen3.5-0.8b": {
         "model_type": "qwen3_5_text",
         "vocab_size": 248320,

@@ -23,7 +23,9 @@ export async function measure(engine, model, dtype, count) {
   }
   function time(texts, words, batch, rounds) {
     seed = 1;
-    const fresh = Array.from({ length: rounds + 1 }, () => Array.from({ length: texts }, () => excerpt(...words)));
+    const fresh = Array.from({ length: rounds + 1 }, () =>
+      Array.from({ length: texts }, () => excerpt(...words)),
+    );
     return median(async () => check("the vectors", (await embed(fresh.pop(), batch)).length, texts), rounds);
   }
 

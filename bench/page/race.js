@@ -24,7 +24,12 @@ async function measure() {
   if (step === "modes") return (await import("./modes.js")).measure(model);
   const engine = await import(`./${query.get("engine")}.js`);
   if (step === "embed") {
-    return (await import("./embed.js")).measure(engine, model, query.get("dtype"), Number(query.get("texts")));
+    return (await import("./embed.js")).measure(
+      engine,
+      model,
+      query.get("dtype"),
+      Number(query.get("texts")),
+    );
   }
   const { ask, parts } = await engine.load(model);
   return step === "rates" ? rates(ask) : { [`${step}_visit_s`]: performance.now() / 1000, [step]: parts };

@@ -10,7 +10,7 @@ from lab import REFUSE_OPFS, Lab
 from large import QWEN3_0_6B, save_large
 
 from faults import FATAL, PASSING, WEIGHTS, at_pieces, ignore_range, retrain, save_pieced
-from gguf_files import tiny_gguf
+from gguf_files import split, tiny_gguf
 from gptq_files import AWQ, tiny_gptq
 from servers import Answer, Hub, Server
 
@@ -385,3 +385,18 @@ def test_an_ipad_is_held_to_its_memory_and_a_mac_is_not(lab, server, folder):
 
 def test_persist_gives_the_browser_s_answer(lab):
     assert lab.run("return await jird.persist()") is lab.run("return await navigator.storage.persisted()")
+
+
+def test_gguf_parts_from_a_repository_or_from_disk(lab, hub, tmp_path):
+    (folder := tmp_path / "parts").mkdir()
+    parts = split(tiny_gguf(tmp_path / "tiny.gguf", {"": "Q8_0"}).source, folder / "tiny-Q8_0", tensors=8)
+    commit = hub.push("jird/parts", folder)
+    cold = lab.logits("jird/parts:q8_0")
+    hub.requests.clear()
+    assert (lab.logits("jird/parts:Q8_0"), hub.requests) == (cold, [])
+    picked = """const file = async (url) => new File([await (await fetch(url)).blob()], url.split("/").pop());
+        return await tryOut(await Promise.all(given.map(file))).then((done) => done.logits ?? done, String)"""
+    addresses = [f"{hub.url}jird/parts/resolve/{commit}/{part.name}" for part in reversed(parts)]
+    assert "needs all its parts" in str(lab.run(picked, addresses[1:]))
+    assert lab.run(picked, addresses) == cold
+    assert lab.logits(lab.cached()[0]["source"]) == cold

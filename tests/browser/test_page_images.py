@@ -2,15 +2,17 @@
 
 import base64
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from chat_files import as_version_1
-from page_driver import HELLO
+from page_driver import HELLO, App
 from playwright.sync_api import expect
 
-from vision_files import VisionCheckpoint, asking, opened, part, picture, saved, turned
+from sentence_files import edit
+from vision_files import PHOTOS, VisionCheckpoint, asking, opened, part, picture, saved, smolvlm, turned
 
 PINNED = Path(__file__).with_name("chats-v1-images.json")
 ICON = saved(picture(90, 60, mode="RGBA"))
@@ -135,3 +137,21 @@ def test_a_chat_with_images_is_imported_and_exported_whole(new_app):
     app.chats.first.click()
     assert shown(app, "dot.png") == url
     assert as_version_1(app.exported()) == pinned
+
+
+@pytest.mark.full
+def test_smolvlm_describes_a_photo(visit, web_root):
+    """It is told to take one tile, since the 13 of this photo would keep an emulated GPU for an hour."""
+    folder = shutil.copytree(smolvlm(), web_root / "apps/jird/models/smolvlm")
+    edit(folder / "preprocessor_config.json", do_image_splitting=False)
+    with visit("chromium") as page:
+        app = App(page)
+        app.start("./models/smolvlm/", weights="Auto")
+        app.wait_for_model()
+        app.settings({"Longest reply": "12", "Temperature": "0"})
+        app.pick("Add an image", file("photo.jpeg", (PHOTOS / "flower.jpg").read_bytes()))
+        shown(app, "photo.jpeg")
+        app.say("What is in this photo?")
+        expect(app.reply.filter(has_text="flower").or_(app.error)).to_be_visible(timeout=900_000)
+        assert "flower" in app.answer()
+        page.screenshot(path="/tmp/smolvlm.png")

@@ -217,7 +217,6 @@ def test_words_show_while_the_microphone_is_still_on(app):
     dictate(app)
     expect(captions := app.page.locator("#captions")).to_contain_text(SAID, timeout=300_000)
     expect(app.page.locator("#speech")).to_contain_text("Listening")
-    app.page.screenshot(path="/tmp/vision-captions.png")
     assert app.prompt.input_value() == ""
     app.button("Finish dictating").click()
     assert transcript(app).count(SAID) == 1 and not captions.count()

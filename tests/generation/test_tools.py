@@ -370,3 +370,22 @@ async def test_a_repeated_name_does_not_count_toward_min_properties(chat_model):
     quote = model.tokenizer.token_id('"')
     with pytest.raises(jird.RequestError, match="repeats a name"):
         await model.chat(ASK, schema=schema, logit_bias={quote: 100})  # so every name is empty
+
+
+@pytest.mark.full
+async def test_the_real_smollm2_calls_a_tool_and_reads_its_result(smollm2):
+    def get_weather(city: str):
+        """Get the weather in a city."""
+
+    model, messages = (
+        await jird.load(smollm2, device="cpu"),
+        [{"role": "user", "content": "Weather in Oslo?"}],
+    )
+    options = {"tools": [get_weather, ADD], "temperature": 0, "max_tokens": 60, "parallel_tool_calls": False}
+    (call,) = (await model.chat(messages, tool_choice="required", **options)).tool_calls
+    assert call["function"] == {"name": "get_weather", "arguments": {"city": "Oslo"}}
+    messages += [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": "Sleet, 2 degrees."},
+    ]
+    assert "leet" in (await model.chat(messages, tool_choice="none", **options)).text

@@ -19,7 +19,7 @@ from jird.weights.reads import join_reads, request_limit
 from jird.weights.sources import open_source
 from real_configs import CATALOGUE, CATALOGUE_CONFIGS, settings_of, shapes_of, unquantised
 
-FILES = ["*config.json", "model.safetensors", "special_tokens_map.json", "tokenizer.json"]
+FILES = ["*config.json", "chat_template.*", "model.safetensors", "special_tokens_map.json", "tokenizer.json"]
 # Entries with no config at hand: vocabulary, width, MLP width, layers, heads, KV heads and head width.
 SHAPES = {"Qwen3 1.7B": (151936, 2048, 6144, 28, 16, 8, 128)}
 CHECKED = [name for name, entry in CATALOGUE.items() if entry["checked"]]
@@ -74,11 +74,15 @@ def test_an_entry_states_what_a_load_takes(tmp_path, monkeypatch, name):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", CHECKED)
-def test_an_entry_that_is_marked_as_checked_answers_as_transformers_does(name):
-    folder = snapshot_download(CATALOGUE[name]["source"], allow_patterns=FILES)
-    sizes = planned_sizes(folder)
+def test_a_checked_entry_states_what_a_load_takes(name):
+    sizes = planned_sizes(snapshot_download(CATALOGUE[name]["source"], allow_patterns=FILES))
     assert {key: CATALOGUE[name][key] for key in sizes} == sizes
 
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [name for name in CHECKED if "VLM" not in name])  # tests/vision has that one
+def test_an_entry_that_is_marked_as_checked_answers_as_transformers_does(name):
+    folder = snapshot_download(CATALOGUE[name]["source"], allow_patterns=FILES)
     messages = [{"role": "user", "content": "What is the capital of France?"}]
 
     async def answer():

@@ -163,3 +163,16 @@ def tiny_gguf(path, kinds, edit=None, wide=True, **settings):
         kind_of = lambda name: next(kind for end, kind in kinds.items() if name.endswith(end))  # noqa: E731
         write(path, Path(folder), model, kind_of, edit=edit)
     return path if edit else read_back(path, model)
+
+
+def split(whole, stem, tensors=5):
+    """As the `gguf` package writes the parts of a file."""
+    reader = gguf.GGUFReader(whole)
+    writer = gguf.GGUFWriter(stem.with_name(f"{stem.name}.gguf"), "llama", split_max_tensors=tensors)
+    for name, field in reader.fields.items():
+        if not name.startswith("GGUF.") and name != "general.architecture":
+            writer.add_key_value(name, field.contents(), *field.types)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    finish(writer)
+    return sorted(stem.parent.glob(f"{stem.name}-*.gguf"))

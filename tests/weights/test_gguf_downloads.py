@@ -1,29 +1,15 @@
 """GGUF as people download it: in parts, and from a repository that has a file for each quantisation."""
 
-import gguf
 import pytest
 
 import jird
 import oracles
-from gguf_files import finish, tiny_gguf
+from gguf_files import split, tiny_gguf
 from jird.weights.gguf.choice import choose, model_files
 from jird.weights.sources import open_source
 from memory_store import cached
 
 SETTINGS = {"num_hidden_layers": 1}
-
-
-def split(whole, stem, tensors=5):
-    """As the `gguf` package writes the parts of a file."""
-    reader = gguf.GGUFReader(whole)
-    writer = gguf.GGUFWriter(stem.with_name(f"{stem.name}.gguf"), "llama", split_max_tensors=tensors)
-    for name, field in reader.fields.items():
-        if not name.startswith("GGUF.") and name != "general.architecture":
-            writer.add_key_value(name, field.contents(), *field.types)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    finish(writer)
-    return sorted(stem.parent.glob(f"{stem.name}-*.gguf"))
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +65,9 @@ def test_a_repository_gives_the_quantisation_that_is_named(request, host, store,
     assert {"jird/tiny-GGUF", "jird/tiny-GGUF:Q8_0"} <= {model.source for model in cached()}
     hub.requests.clear()
     assert {source: logits(source) for source in sources} == want and hub.requests == []
-    with pytest.raises(jird.SourceError, match=r"no Q5_K_M file. Choose one of Q8_0, Q4_K_M, as in jird/tiny"):
+    with pytest.raises(
+        jird.SourceError, match=r"no Q5_K_M file. Choose one of Q8_0, Q4_K_M, as in jird/tiny"
+    ):
         logits("jird/tiny-GGUF:Q5_K_M")
 
 

@@ -144,7 +144,10 @@ function Another() {
   return (
     <form class="card stack" aria-label="Another model" onSubmit={begin}>
       <h2>Another model</h2>
-      <p>Llama, SmolLM2, Qwen, Gemma, LFM2 or GPT-2, as safetensors, MLX, GPTQ, AWQ or one GGUF file.</p>
+      <p>
+        Llama, SmolLM, Mistral, Phi, Qwen, Gemma, LFM2 or GPT-2, as safetensors, MLX, GPTQ, AWQ or GGUF. To
+        choose among GGUF files, end the id with a name such as :Q4_K_M.
+      </p>
       <div class="row ends">
         <Field label="Hub id or address">
           {(id) => (
