@@ -50,7 +50,7 @@ class Race:
         self.browser = chromium.unpack(work) if packed else chromium.installed()
         self.address = files.serve(work, self.posted.put)
 
-    def make_models(self, *commands: list[str | Path]) -> None:
+    def make_models(self, *commands: list[Any]) -> None:
         environment = os.environ | {"PYTHONPATH": str(self.work / "converters"), "ORT_DISABLE_TELEMETRY": "1"}
         jobs = [subprocess.Popen([sys.executable, *command], env=environment) for command in commands]
         if any([job.wait() for job in jobs]):  # noqa: C419 (every job is waited for)

@@ -12,7 +12,7 @@ export const encodersOf = (remote: Remote<Jird.ModelInfo>): Methods => ({
   async tag(texts, options) {
     const given = [texts].flat();
     const found = await remote.call<Jird.Span[][]>("tag", [texts], options);
-    return found.map((spans, index) => inCodeUnits(spans, given[index]));
+    return found.map((spans, index) => inCodeUnits(spans, given[index] ?? ""));
   },
 });
 
@@ -23,7 +23,8 @@ const withNotices = (options?: Jird.NoticeOptions) => ({
 
 /** Python counts an emoji as one character, and `slice` as two. */
 function inCodeUnits(spans: Jird.Span[], text: string): Jird.Span[] {
-  const places = [0];
-  for (const character of text) places.push(places[places.length - 1] + character.length);
-  return spans.map((span) => ({ ...span, start: places[span.start], end: places[span.end] }));
+  let place = 0;
+  const places = Array.from(text, ({ length }) => (place += length) - length);
+  const at = (index: number) => places[index] ?? text.length;
+  return spans.map((span) => ({ ...span, start: at(span.start), end: at(span.end) }));
 }

@@ -115,7 +115,7 @@ class Classifier(EncoderRunner[ClassifierNetwork]):
                 parts = [*query, encode_start(tokenizer.encode, text, room)]
                 if sum(map(len, parts)) > room:
                     truncated.append(index)
-                    parts = _longest_first(*parts, room) if query else [parts[0][:room]]
+                    parts = _longest_first(parts[0], parts[1], room) if query else [parts[0][:room]]
                 ids, types = template.fill(*parts)
                 self.require_text(ids, index)
                 lengths.append(len(ids))

@@ -17,6 +17,8 @@ from jird.loading.component import Component
 from jird.models import ModelSpec
 from jird.models.base import trace_step
 from jird.models.speech_base import SpeechModel
+from jird.runtime.kv_cache import SequenceState
+from jird.runtime.prompt import Prompt
 from jird.speech.alignment import align
 from jird.speech.scheduled import ScheduledDecoder
 from jird.speech.special_tokens import TranscriptionTokens
@@ -127,26 +129,28 @@ class Transcriber(ScheduledDecoder):
         if timestamps == "word":
             graph = replace(graph, outputs=(graph.output, *(node.q for node in self.alignment_heads)))
 
-        async def step(token: int) -> Sequence[Array]:
-            await self.forward(graph, [token])
+        async def step(sequence: SequenceState) -> Sequence[Array]:
+            await self.cache.reserve(sequence, len(sequence.tokens))
+            await self.forward(graph, sequence, 1, start)
             return await together(*(self.result(each, each.width, check=False) for each in graph.outputs))
 
-        self.forget()
-        for token in prompt:
-            logits, *_ = await step(token)
-        queries = []
-        while len(clip.ids) < most:
-            if timestamps:
-                scores = apply_rules(logits, self.allowed[0], clip.ids, special.timestamps, special.end)
-            else:
-                scores = np.where(self.allowed[0 if clip.ids else 1], logits, -np.inf)
-            token = int(scores.argmax())
-            clip.logprobs.append(float(log_softmax(scores)[token]))
-            if token == special.end:
-                break
-            clip.ids.append(token)
-            logits, *rows = await step(token)
-            queries.append(rows)
+        start, queries = Prompt(prompt), []
+        async with self.sequence(start, reused=0) as sequence:
+            while sequence.length < len(prompt):
+                logits, *_ = await step(sequence)
+            while len(clip.ids) < most:
+                if timestamps:
+                    scores = apply_rules(logits, self.allowed[0], clip.ids, special.timestamps, special.end)
+                else:
+                    scores = np.where(self.allowed[0 if clip.ids else 1], logits, -np.inf)
+                token = int(scores.argmax())
+                clip.logprobs.append(float(log_softmax(scores)[token]))
+                if token == special.end:
+                    break
+                clip.ids.append(token)
+                sequence.tokens.append(token)
+                logits, *rows = await step(sequence)
+                queries.append(rows)
         await self.backend.check()
         return np.array(queries)
 
