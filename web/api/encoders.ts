@@ -23,8 +23,7 @@ const withNotices = (options?: Jird.NoticeOptions) => ({
 
 /** Python counts an emoji as one character, and `slice` as two. */
 function inCodeUnits(spans: Jird.Span[], text: string): Jird.Span[] {
-  let place = 0;
-  const places = Array.from(text, ({ length }) => (place += length) - length);
+  const places = Array.from(text.matchAll(/./gsu), ({ index }) => index);
   const at = (index: number) => places[index] ?? text.length;
   return spans.map((span) => ({ ...span, start: at(span.start), end: at(span.end) }));
 }
