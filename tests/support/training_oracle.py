@@ -2,6 +2,7 @@
 
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from jird.train.trainer import Trainer
 from jird.weights import Config, TensorInfo, Weights
 
 ARCHITECTURES = ["nanogpt-v1", "nanogpt-v2", "llama", "qwen2", "qwen3", "gemma3_text"]
+ARCHITECTURES += ["gpt2", "lfm2", "qwen3_5_text"]
 VOCABULARY = 263
 
 
@@ -92,7 +94,9 @@ async def started(architecture, hparams, backend, trained=None, **sizes):
     trainer = Trainer(network, hparams, trained)
     await trainer.start(backend)
     for name, parameter in model.named_parameters():
-        trainer.write(name, parameter.detach().numpy())
+        values = parameter.detach().numpy()
+        weight = trainer.weights[name]
+        trainer.write(name, values.T if weight.transposed else values.reshape(weight.shape))
     return trainer, model
 
 
@@ -122,15 +126,25 @@ def torch_score(model, ids, targets, smoothing=0.0):
 def torch_run(model, hparams, trained=None):
     """(loss, accuracy, gradient norm) of each step."""
     chosen = [each for name, each in model.named_parameters() if trained is None or name in trained]
+    matrices = [each for each in chosen if each.dim() == 2]
+    inner = {each for name, each in model.named_parameters() if ".layers." in name or ".h." in name}
+    hidden = [each for each in matrices if each in inner and hparams.optimizer == "muon"]
     groups = [
-        {"params": [each for each in chosen if each.dim() == axes], "weight_decay": decay}
-        for axes, decay in ((1, 0), (2, hparams.weight_decay))
+        {"params": [each for each in chosen if each.dim() != 2], "weight_decay": 0},
+        {
+            "params": [each for each in matrices if each not in set(hidden)],
+            "weight_decay": hparams.weight_decay,
+        },
     ]
-    optimiser = torch.optim.AdamW(groups, betas=(hparams.beta1, hparams.beta2), eps=hparams.epsilon)
+    optimisers = [torch.optim.AdamW(groups, betas=(hparams.beta1, hparams.beta2), eps=hparams.epsilon)]
+    if hidden:
+        options = {"weight_decay": hparams.weight_decay, "momentum": hparams.momentum}
+        optimisers.append(torch.optim.Muon(hidden, adjust_lr_fn="match_rms_adamw", **options))
     log = []
     for step, batch in enumerate(batches(hparams), 1):
         loss, accuracy = torch_score(model, *batch, hparams.label_smoothing)
-        optimiser.zero_grad()
+        for optimiser in optimisers:
+            optimiser.zero_grad()
         loss.backward()
         log.append(
             (
@@ -139,7 +153,13 @@ def torch_run(model, hparams, trained=None):
                 torch.nn.utils.clip_grad_norm_(chosen, hparams.clip or 1e30).item(),
             )
         )
-        for group in optimiser.param_groups:
-            group["lr"] = hparams.rate(step)
-        optimiser.step()
+        for each in matrices if hparams.orthograd else ():
+            weight, norm = each.detach().flatten(), each.grad.norm()
+            each.grad -= each.detach() * weight.dot(each.grad.flatten()) / weight.dot(weight)
+            each.grad *= norm / each.grad.norm()
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = hparams.rate(step)
+            with patch.object(torch.Tensor, "bfloat16", torch.clone):  # its Muon rounds, and Jird's keeps f32
+                optimiser.step()
     return np.array(log)

@@ -95,13 +95,6 @@ async def test_chats_that_are_cut_bring_a_notice_with_the_context_that_would_do(
     assert notice.endswith(". Shorten the chats.")
 
 
-@pytest.mark.parametrize("family", ["gpt2", "lfm2", "qwen3_5_text", "gemma3", "gemma4_text"])
-async def test_a_family_that_cannot_be_trained_is_named(tmp_path, family):
-    save_tiny(tmp_path, family)
-    with pytest.raises(jird.UnsupportedError, match=f"is a {family} model, which Jird cannot train"):
-        await train.estimate(base=tmp_path, lora=1, device="cpu")
-
-
 async def test_gemma3_is_tuned_beyond_its_window(tmp_path):
     save_tiny(base := tmp_path / "base", "gemma3_text", sliding_window=24)
     run = await trained(CHATS, tmp_path / "whole", base=base, **QUICK | {"log_every": 20})

@@ -95,6 +95,32 @@ async def test_gemma3_with_its_real_head_size_and_a_context_beyond_its_window(op
     await follows("gemma3_text", replace(SHORT, steps=4, recompute=True), open_backend(kind), **sizes)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "kind"),
+    [("qwen2", "numpy"), ("nanogpt-v2", "software"), full("gpt2", "gpu"), full("qwen2", "gpu")],
+)
+async def test_muon_follows_pytorch(open_backend, architecture, kind, monkeypatch):
+    monkeypatch.setattr(step, "MUON_BYTES", 60_000)  # several stacks of a shape
+    hparams = replace(SHORT, optimizer="muon", learning_rate=0.02, accumulation=2)
+    trainer, model, *_ = await follows(architecture, hparams, open_backend(kind))
+    for name, parameter in model.named_parameters():
+        if (weight := trainer.weights[name]) in trainer.graphs.by_muon:
+            wanted = parameter.detach().numpy()
+            assert np.abs(await trainer.read(name) - (wanted.T if weight.transposed else wanted)).max() < 1e-4
+            assert f"{name}.m" in trainer.state and f"{name}.v" not in trainer.state
+    assert len(trainer.graphs.by_muon) >= 8
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "kind"), [("muon", "numpy"), ("adamw", "software"), full("muon", "gpu")]
+)
+async def test_orthograd_follows_pytorch(open_backend, optimizer, kind):
+    hparams = replace(SHORT, optimizer=optimizer, orthograd=True, learning_rate=0.03)
+    *_, metrics, _ = await follows("nanogpt-v2", hparams, open_backend(kind))
+    plain = torch_run(model_pair("nanogpt-v2")[1], replace(hparams, orthograd=False))
+    assert np.abs(losses(metrics) - plain[:, 0]).max() > 3e-3
+
+
 async def test_a_long_step_goes_in_parts(open_backend):
     backend = open_backend("software")
     backend.tuning = replace(backend.tuning, dispatch_flops=4e5)

@@ -5,8 +5,9 @@ What no trained weight needs is never run, since a program holds only what its o
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import pairwise
 from operator import add
 
 import numpy as np
@@ -16,6 +17,7 @@ from jird.graph.backward_recurrence import ConvolutionGradient, DeltaGradient, T
 from jird.graph.learning import Dropout
 from jird.graph.ops import Attention, Columns, Gather, LayerNorm, Linear, Permute, RMSNorm, Rope
 from jird.graph.recurrence import DeltaRule, ShortConvolution
+from jird.graph.rewrite import substitute
 from jird.graph.tensor import Constant, Elementwise, Tensor, Weight, exp, in_order, maximum, sigmoid, softplus
 
 
@@ -68,16 +70,29 @@ class Tape:
         self.sums: dict[Tensor, Weight | b.Accumulate] = dict(totals.items())  # the last op on each total
         self.backwards: dict[Tensor, Constant] = {}  # RoPE's tables, rotating the other way
 
-    def pull(self, output: Tensor, dy: Tensor, to: Tensor | None = None) -> Tensor:
-        """From `output` back to `to`, whose gradient is returned, or else all the way."""
+    def pull(
+        self, output: Tensor, dy: Tensor, to: Tensor | None = None, kept: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """From `output` back to `to`, whose gradient is returned, or else all the way.
+
+        What lies between two neighbours in `kept` is computed again, once the later one's gradient arrives.
+        """
         parts: dict[Tensor, list[Tensor]] = defaultdict(list, {output: [dy]})
+        starts = {end: start for start, end in pairwise(kept)}
+        again: dict[Tensor, Tensor] = {}
+        originals: dict[Tensor, Tensor] = {}
         for node in reversed(in_order([output], until=[to] if to else [])):
             if node.inputs and node in parts:
-                for source, gradient in self._rule(node, reduce(add, parts[node])):
+                dy = reduce(add, parts[node])
+                if start := starts.get(node):
+                    substitute(node, again := {start: b.After(start, dy)})
+                    originals = {twin: original for original, twin in again.items()}
+                    del again[start]
+                for source, gradient in self._rule(again.get(node, node), dy):
                     if isinstance(source, Weight):
                         self._add(source, b.AddColumns, gradient)
                     else:
-                        parts[source].append(gradient)
+                        parts[originals.get(source, source)].append(gradient)
         return reduce(add, parts[to or output])
 
     def _add(self, weight: Weight, op: type[b.Accumulate], dy: Tensor, *others: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""The ops of a training step besides the gradients: dropout, the loss and the optimiser.
+"""The ops of a training step besides the gradients: dropout, the loss and the clipping.
 
 They keep their state on the device, so that steps can follow each other without the host.
 """
@@ -9,7 +9,7 @@ import numpy as np
 
 from jird.graph.backward import Accumulate, Rows
 from jird.graph.sampling import scramble
-from jird.graph.tensor import Array, Constant, Slot, Tensor, Weight
+from jird.graph.tensor import Array, Constant, Slot, Tensor
 
 PATIENCE = 200  # updates without an overflow, after which the loss scale doubles
 LARGEST_SCALE = 2.0**24
@@ -173,32 +173,3 @@ class PrepareUpdate(Tensor):
             scale=min(2 * state.scale, LARGEST_SCALE) if grows else state.scale,
             streak=0 if grows else state.streak + 1,
         )
-
-
-class AdamW(Tensor):
-    """With a step's last batch, updates a weight and its moments in place, and clears its gradient."""
-
-    def __init__(
-        self,
-        weight: Weight,
-        gradient: Weight,
-        moments: tuple[Weight, Weight],
-        state: PrepareUpdate,
-        feed: Slot,
-        adam: Adam,
-    ) -> None:
-        # Every read of the weight leads to some gradient, and so comes before `state`.
-        self.arrays = (weight, gradient, *moments)
-        super().__init__(weight.shape, *self.arrays, state, feed)
-        self.state, self.feed, self.adam = state, feed, adam
-
-    def compute(self, weight: Array, gradient: Array, m: Array, v: Array, memory: Array, fed: Array) -> Array:
-        state, feed, (beta1, beta2, epsilon, decay) = State(*memory), Feed(*fed), self.adam
-        if state.factor:
-            gradient *= state.factor
-            m += (gradient - m) * (1 - beta1)
-            v += (gradient * gradient - v) * (1 - beta2)
-            weight -= feed.rate * (decay * weight + m / state.first / (np.sqrt(v / state.second) + epsilon))
-        if feed.step:
-            gradient[...] = 0
-        return weight

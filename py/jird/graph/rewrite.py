@@ -14,10 +14,9 @@ def rewrite(output: Tensor, change: Callable[[Tensor], Tensor], until: Collectio
     return changed.get(output, output)
 
 
-def substitute(output: Tensor, old: Tensor, new: Tensor) -> Tensor:
-    """What `output` would be with `new` in the place of `old`."""
-    changed = {old: new}
-    for node in in_order([output], [old]):
+def substitute(output: Tensor, changed: dict[Tensor, Tensor]) -> Tensor:
+    """What `output` would be with some nodes `changed`. Each node on the way is added to those."""
+    for node in in_order([output], changed):
         changed[node] = _reading(node, changed)
     return changed[output]
 

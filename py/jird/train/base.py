@@ -18,8 +18,6 @@ from jird.weights.checkpoint import INDEX
 from jird.weights.opening import open_checkpoint
 from jird.weights.sources import Source
 
-TRAINABLE = ("llama", "qwen2", "qwen3", "gemma3_text", "nanogpt_v1", "nanogpt_v2")
-
 
 @dataclass(frozen=True)
 class BaseModel:
@@ -44,13 +42,6 @@ class BaseModel:
     def network(self, format: Format) -> LanguageModel:
         config = Config(self.config)
         return find_family(config)(config, Weights(self.tensors, format))
-
-    def require_trainable(self) -> None:
-        if (family := self.config["model_type"]) not in TRAINABLE:
-            raise UnsupportedError(
-                f"{self.name} is a {family} model, which Jird cannot train. "
-                f"Choose one of these families: {', '.join(TRAINABLE)}."
-            )
 
     def require_floats(self) -> None:
         if self.checkpoint.gguf or any(each.encoding for each in self.tensors.values()):

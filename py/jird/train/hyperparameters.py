@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from jird.errors import RequestError
 
+OPTIMIZERS = ("muon", "adamw")
 MAX_STEPS = 2**24  # the device counts steps and tokens in f32
 MAX_TOKENS = 2**15  # in a batch: some kernels give each token a workgroup on one axis
 
@@ -19,6 +20,9 @@ class Hyperparameters:
     warmup: int | None = None  # steps; by default 5% of them
     final_rate: float = 0.1  # the fraction of the learning rate at which the cosine ends
     weight_decay: float = 0.1  # of matrices, not of gains or biases
+    optimizer: str = "adamw"  # or "muon", which leaves embeddings, the output layer and vectors to AdamW
+    orthograd: bool = False
+    momentum: float = 0.95  # Muon's
     beta1: float = 0.9
     beta2: float = 0.95
     epsilon: float = 1e-8
@@ -40,10 +44,12 @@ class Hyperparameters:
             self._require(name, "a positive number", float, 1e-30, 1e30)
         for name in ("weight_decay", "clip", "final_rate"):
             self._require(name, "a number, 0 or more", float, 0, 1e30)
-        for name in ("beta1", "beta2", "dropout", "layer_drop", "label_smoothing"):
+        for name in ("momentum", "beta1", "beta2", "dropout", "layer_drop", "label_smoothing"):
             self._require(name, "at least 0 and less than 1", float, 0, 1)
         if self.precision not in ("f32", "mixed"):
             raise RequestError(f"precision must be f32 or mixed, not {self.precision!r}.")
+        if self.optimizer not in OPTIMIZERS:
+            raise RequestError(f"optimizer must be muon or adamw, not {self.optimizer!r}.")
         if type(self.recompute) is not bool:
             raise RequestError(f"recompute must be true or false, not {self.recompute!r}.")
         if self.batch * self.context > MAX_TOKENS:

@@ -11,11 +11,14 @@ from jird.graph import (
     Columns,
     Constant,
     Elementwise,
+    Gather,
     Linear,
     RMSNorm,
     Rope,
+    ShortConvolution,
     Slot,
     Tensor,
+    Weight,
     in_order,
 )
 from jird.graph import backward as b
@@ -51,12 +54,23 @@ class MasterWeights(Rewritten):
 
 
 def residual_stream(x: Tensor) -> list[Tensor]:
-    """The values that lead to x by `x = x + branch(x)`, from the embedding on."""
+    """The values that lead to x by `x = x + branch(x)` or `x = x * weight`, from the embedding on."""
     place = {node: index for index, node in enumerate(in_order([x]))}
     stream = [x]
-    while _is_sum(stream[-1]) and all(source.inputs for source in stream[-1].inputs):
-        stream.append(min(stream[-1].inputs, key=place.__getitem__))  # a branch comes after what it reads
-    return stream[::-1]
+    while True:
+        if _adds_a_branch(x):
+            x = min(x.inputs, key=place.__getitem__)  # a branch comes after what it reads
+        elif isinstance(x, Elementwise) and x.function == "mul" and isinstance(x.inputs[1], Weight):
+            x = x.inputs[0]
+        else:
+            return stream[::-1]
+        stream.append(x)
+
+
+def _adds_a_branch(x: Tensor) -> bool:
+    """The sum of a token's embedding and its position's does not."""
+    activations = {source for source in x.inputs if source.inputs and source.shape == x.shape}
+    return _is_sum(x) and len(activations) == 2 and not all(isinstance(each, Gather) for each in activations)
 
 
 def with_dropout(x: Tensor, feed: Slot, dropout: float, layer_drop: float) -> Tensor:
@@ -66,12 +80,14 @@ def with_dropout(x: Tensor, feed: Slot, dropout: float, layer_drop: float) -> Te
         return Dropout(x, feed, Constant(np.array([2 * site + whole])), rate, whole) if rate else x
 
     stream = residual_stream(x)
-    x, layer = drop(stream[0], 0, dropout), 0
-    for site, (before, after) in enumerate(pairwise(stream), 1):
+    changed, layer = {stream[0]: drop(stream[0], 0, dropout)}, 0
+    sums = (pair for pair in pairwise(stream) if _is_sum(pair[1]))
+    for site, (before, after) in enumerate(sums, 1):
         branch = next(source for source in after.inputs if source is not before)
-        layer += any(isinstance(node, Attention) for node in in_order([branch], until=[before]))
-        x = x + drop(drop(substitute(branch, before, x), site, dropout), layer, layer_drop, whole=True)
-    return x
+        layer += any(isinstance(node, Attention | ShortConvolution) for node in in_order([branch], [before]))
+        dropped = drop(drop(substitute(branch, changed), site, dropout), layer, layer_drop, whole=True)
+        changed[after] = substitute(before, changed) + dropped
+    return substitute(x, changed)
 
 
 def autocast(outputs: Sequence[Tensor]) -> None:

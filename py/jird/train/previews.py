@@ -11,6 +11,7 @@ from jird.runtime.decoder import Decoder
 from jird.text.processor import TextProcessor
 from jird.train.scratch import TEMPERATURE
 from jird.train.settings import Settings
+from jird.weights.tables import Tables
 
 
 class Previewer:
@@ -25,10 +26,10 @@ class Previewer:
         else:
             self.prompt = text_processor.tokenizer.encode(text, add_special_tokens=True)
 
-    def allocate(self, network: LanguageModel, backend: Backend) -> None:
+    def allocate(self, network: LanguageModel, backend: Backend, tables: Tables) -> None:
         context = min(len(self.prompt) + self.count, network.max_context)
         self.prompt = self.prompt[-max(context - self.count, context // 2, 1) :]
-        self.decoder = Decoder(network, Step(context, "f32")) if self.count else None
+        self.decoder = Decoder(network, Step(context, "f32"), tables) if self.count else None
         if self.decoder:
             self.decoder.allocate(backend)
 

@@ -107,7 +107,7 @@ class Run:
         async for name, array in self._directory.read_checkpoint(manifest):
             self._trainer.write(name, array)
         await backend.check()
-        self._previewer.allocate(self._trainer.network, backend)
+        self._previewer.allocate(self._trainer.network, backend, self._trainer.tables)
         self.history, self._recent = [Metrics(**each) for each in manifest.history], manifest.recent
         self._record = await self._directory.record()
         self._checkpointed, self.info = manifest.step, await self._directory.info()

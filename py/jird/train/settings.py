@@ -10,7 +10,7 @@ from typing import Any, Self
 from jird.errors import RequestError
 from jird.keywords import require_known
 from jird.layers.attention import MAX_HEAD_DIM
-from jird.train.hyperparameters import Hyperparameters
+from jird.train.hyperparameters import OPTIMIZERS, Hyperparameters
 from jird.weights import DTYPES
 
 Callback = Callable[[Any], object]
@@ -26,6 +26,7 @@ CHOICES = {
     "arch": ARCHITECTURES,
     "size": tuple(SIZES),
     "tokenizer": ("bpe", "char"),
+    "optimizer": OPTIMIZERS,
     "dtype": ("auto", *DTYPES),
     "device": ("auto", "gpu", "cpu"),
 }
@@ -78,6 +79,8 @@ class Settings:
     batch: int = 0
     accumulate: int = 1
     steps: int = 0
+    optimizer: str = "adamw"
+    orthograd: bool = False
     lr: float = 0
     warmup: int | None = None
     weight_decay: float = 0.1
@@ -151,6 +154,8 @@ class Settings:
             accumulation=self.accumulate,
             warmup=self.warmup,
             weight_decay=self.weight_decay,
+            optimizer=self.optimizer,
+            orthograd=self.orthograd,
             clip=self.clip,
             precision="mixed" if self.mixed_precision else "f32",
             recompute=self.recompute,
@@ -185,7 +190,7 @@ def _value(name: str, value: Any) -> Any:
         if value in CHOICES[name]:
             return value
         wanted = f"one of {', '.join(CHOICES[name])}"
-    elif name in ("mixed_precision", "recompute"):
+    elif name in ("mixed_precision", "recompute", "orthograd"):
         if type(value) is bool:
             return value
         wanted = "true or false"

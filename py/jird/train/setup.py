@@ -146,9 +146,7 @@ async def estimate(*, token: str | None = None, **options: Any) -> RunEstimate:
 async def _open_base(settings: Settings, files: dict[str, bytes], token: str | None) -> BaseModel:
     if not settings.base:
         return await BaseModel.open(Source("", MemoryFolder("the new model", files), None), fresh=True)
-    base = await BaseModel.open(open_source(settings.base, settings.revision, token))
-    base.require_trainable()
-    return base
+    return await BaseModel.open(open_source(settings.base, settings.revision, token))
 
 
 async def _text_processor(

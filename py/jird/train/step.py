@@ -1,14 +1,14 @@
 """The graphs that training runs: a step, and an evaluation."""
 
-from itertools import pairwise
+from collections import defaultdict
 
 import numpy as np
 
-from jird.graph import F32, Cursor, Slot, Tensor, Weight
+from jird.graph import F32, Cursor, Gather, Linear, Slot, Tensor, Weight, in_order
 from jird.graph.backward import Accumulate, After, Rows, Stack
 from jird.graph.gradients import Tape
-from jird.graph.learning import Adam, AdamW, CrossEntropy, Feed, PrepareUpdate, Squares, State
-from jird.graph.rewrite import substitute
+from jird.graph.learning import Adam, CrossEntropy, Feed, PrepareUpdate, Squares, State
+from jird.graph.optimisers import AdamW, Muon, MuonMatrix, OrthoGrad
 from jird.layers import Step
 from jird.models import LanguageModel
 from jird.train import passes
@@ -16,6 +16,8 @@ from jird.train.hyperparameters import Hyperparameters
 
 LOGITS_BYTES = 64 << 20  # the most that exist at once
 LOG_STEPS = 1024
+MUON_BYTES = 32 << 20  # of the matrices that are orthogonalised together
+MUON_MATRIX_BYTES = 64 << 20  # a larger matrix might not fit one binding, and is left to AdamW
 PARTIAL_SUMS = 16384  # of squares: one for each thread, as there are no float atomics
 
 
@@ -29,10 +31,14 @@ class TrainingGraphs:
         self.feed, self.state = (Slot((len(kind._fields),), np.float32) for kind in (Feed, State))
         self.log = Slot((LOG_STEPS, 4), np.float32)
         self.gradients = {weight: _like(weight, "gradient") for weight in trained}
-        self.moments = {weight: (_like(weight, "m"), _like(weight, "v")) for weight in trained}
 
         tables = Step(hparams.context, None)
-        self.evaluation = [self._evaluate(network(self.ids, tables))]
+        self.evaluation = [self._evaluate(x := network(self.ids, tables))]
+        self.by_muon = _hidden_matrices(network.head(x)) if hparams.optimizer == "muon" else set()
+        self.moments = {
+            weight: [_like(weight, name) for name in (["m"] if weight in self.by_muon else ["m", "v"])]
+            for weight in trained
+        }
         x = passes.with_dropout(network(self.ids, tables), self.feed, hparams.dropout, hparams.layer_drop)
         self.step = self._update(self._backward(x))
         if hparams.precision == "mixed":
@@ -55,15 +61,7 @@ class TrainingGraphs:
 
     def _backward(self, x: Tensor) -> Tape:
         tape = Tape(self.gradients)
-        dy = self._loss(tape, x)
-        if self.hparams.recompute:
-            # Only the residual stream is kept. Each branch runs again, once its gradient has arrived.
-            stream = passes.residual_stream(x)
-            for after, before in pairwise(stream[::-1]):
-                again = After(before, dy)
-                dy = tape.pull(substitute(after, before, again), dy, again)
-            x = stream[0]
-        tape.pull(x, dy)
+        tape.pull(x, self._loss(tape, x), kept=passes.residual_stream(x) if self.hparams.recompute else ())
         return tape
 
     def _loss(self, tape: Tape, x: Tensor) -> Tensor:
@@ -89,20 +87,37 @@ class TrainingGraphs:
             squares = Squares(squares, gradient, self.feed)
         adam = Adam(hparams.beta1, hparams.beta2, hparams.epsilon, hparams.weight_decay)
         scaled = hparams.precision == "mixed"
-        state = PrepareUpdate(
+        state: Tensor = PrepareUpdate(
             self.state, self.log, squares, self.token_losses, self.feed, adam, hparams.clip, scaled
         )
-        return [
-            AdamW(
-                w,
-                self.gradients[w],
-                moments,
-                state,
-                self.feed,
-                adam if w.shape[1:] else adam._replace(decay=0),
-            )
-            for w, moments in self.moments.items()
-        ]
+        for weight, gradient in self.gradients.items():
+            if hparams.orthograd and weight.shape[1:]:
+                state = OrthoGrad(weight, gradient, state)
+        updates: list[Tensor] = []
+        stacks: dict[tuple[int, ...], list[MuonMatrix]] = defaultdict(list)
+        for weight, moments in self.moments.items():
+            if weight in self.by_muon:
+                stacks[tuple(sorted(weight.shape))].append(
+                    MuonMatrix(weight, self.gradients[weight], *moments)
+                )
+            else:
+                own = adam if weight.shape[1:] else adam._replace(decay=0)
+                updates.append(AdamW(weight, self.gradients[weight], moments, state, self.feed, own))
+        for stack in stacks.values():
+            count = -(-len(stack) // max(MUON_BYTES // stack[0].weight.nbytes, 1))
+            updates += [
+                Muon(stack[i::count], state, self.feed, hparams.momentum, adam.decay) for i in range(count)
+            ]
+        return updates
+
+
+def _hidden_matrices(logits: Tensor) -> set[Weight]:
+    """The matrices that suit Muon: those of the projections, but for embeddings and the output layer."""
+    nodes = in_order([logits])
+    linears = {node for node in nodes if isinstance(node, Linear)}
+    last = linears.intersection([logits, *(x for node in in_order([logits], linears) for x in node.inputs)])
+    ends = {node.weight for node in last} | {node.table for node in nodes if isinstance(node, Gather)}
+    return {node.weight for node in linears if node.weight.nbytes <= MUON_MATRIX_BYTES} - ends
 
 
 def _like(weight: Weight, suffix: str) -> Weight:

@@ -27,6 +27,7 @@ from jird.train.settings import Settings
 from jird.train.trainer import Trainer
 from jird.weights import DTYPES, pieces
 from jird.weights.adapter import LoraAdapter, factor_names
+from jird.weights.tables import Tables
 
 LAYER = re.compile(r"(?:^|\.)(\d+)\.")  # the first number in a weight's name
 
@@ -58,7 +59,8 @@ class TrainingTarget:
         weights = self.trainer.weights
         self.parameters = sum(prod(weights[name].shape) for name in self.trainer.trained)
         stored = [weight for name, weight in weights.items() if base.name and name in base.tensors]
-        self.plan = pieces.plan(stored, base.tensors, pieces.PIECE_BYTES)
+        self.plan = pieces.plan([*stored, *self.trainer.host_tables], base.tensors, pieces.PIECE_BYTES)
+        self.trainer.tables = Tables(base.folder, self.plan)
 
     @property
     def estimate(self) -> RunEstimate:
@@ -100,7 +102,9 @@ class TrainingTarget:
         factors = {}
         for module in self.adapter.factors:
             a, b = factor_names(module)
-            factors[module] = await trainer.read(a), await trainer.read(b)
+            # GPT-2's first files lack the root under which transformers, and so PEFT, keeps their layers.
+            name = f"transformer.{module}" if module.startswith("h.") else module
+            factors[name] = await trainer.read(a), await trainer.read(b)
         await directory.begin_save()
         await directory.save(trainer.steps, replace(self.adapter, factors=factors).files())
 

@@ -14,8 +14,9 @@ from jird.errors import RequestError, UnsupportedError
 from jird.graph import F32, Array, Slot, Tensor, Weight, in_order
 from jird.graph.gradients import NoRuleError
 from jird.graph.learning import SKIPPED, Feed, State
+from jird.graph.optimisers import Muon
 from jird.graph.sampling import scramble
-from jird.layers import Step
+from jird.layers import HostLookup, Step
 from jird.models import LanguageModel
 from jird.models.base import trace_step
 from jird.runtime.device import calibrate
@@ -23,6 +24,7 @@ from jird.runtime.runner import ModelRunner
 from jird.train.hyperparameters import Hyperparameters
 from jird.train.passes import MasterWeights
 from jird.train.step import LOG_STEPS, TrainingGraphs
+from jird.weights.tables import Tables
 
 OPTIMISER = "optimiser"
 INITIAL_LOSS_SCALE = 2.0**14
@@ -54,6 +56,8 @@ class Evaluation:
 class Trainer(ModelRunner):
     """Trains the weights named in `trained`, or all of them. The caller fills the weights after `start`."""
 
+    tables: Tables  # the caller sets this, if the network has `host_tables`
+
     def __init__(
         self, network: LanguageModel, hparams: Hyperparameters, trained: Collection[str] | None = None
     ) -> None:
@@ -74,6 +78,11 @@ class Trainer(ModelRunner):
         state = (each for weight, moments in self.graphs.moments.items() for each in (weight, *moments))
         self._state_weights = {weight.name: weight for weight in state}
         self.state = [*self._state_weights, OPTIMISER]  # the names of all that it takes to resume
+        self.host_tables = [node.table for node in nodes if isinstance(node, HostLookup)]
+        self._lookups = {
+            tuple(outputs): [node for node in in_order(outputs) if isinstance(node, HostLookup)]
+            for outputs in self.required_graphs()
+        }
         self.steps = self._logged = 0
         self._reads: list[LogRead] = []  # of the log, queued before it could wrap around
 
@@ -84,6 +93,7 @@ class Trainer(ModelRunner):
         """A step of over a second goes in several submits, or a watchdog might end it."""
         parameters = sum(math.prod(weight.shape) for weight in self.weights.values())
         flops = 6 * parameters * self.hparams.batch * self.hparams.context
+        flops += sum(each.flops for each in self.graphs.step if isinstance(each, Muon))
         is_step = list(outputs) == self.graphs.step
         return math.ceil(flops / (10 * self.backend.tuning.dispatch_flops)) if is_step else 1
 
@@ -132,7 +142,8 @@ class Trainer(ModelRunner):
             noise = int(scramble(stream ^ np.uint32(first))[0]) >> 8  # f32 holds 24 bits
             step = self.steps if first + hparams.batch == len(ids) else 0
             feed = np.array(Feed(loss_weight, noise, step, hparams.rate(self.steps)))
-            await self.run(self.graphs.step, {self.graphs.feed: feed, **self._batch(ids, targets, first)})
+            inputs = await self._batch(self.graphs.step, ids, targets, first)
+            await self.run(self.graphs.step, {self.graphs.feed: feed, **inputs})
 
     def metrics(self) -> Awaitable[list[StepMetrics]]:
         """The metrics of each step since the last call. The read is queued at once."""
@@ -150,7 +161,9 @@ class Trainer(ModelRunner):
         ids, targets = np.pad(ids, padding), np.pad(targets, padding, constant_values=-1)
         reads = []
         for first in range(0, len(ids), self.hparams.batch):
-            await self.run(self.graphs.evaluation, self._batch(ids, targets, first))
+            await self.run(
+                self.graphs.evaluation, await self._batch(self.graphs.evaluation, ids, targets, first)
+            )
             reads.append(self._read(self.graphs.token_losses))
         tokens = int(np.count_nonzero(targets >= 0))
         loss, hits = sum([(await read).reshape(-1, 2).sum(0, np.float64) for read in reads], np.zeros(2))
@@ -181,9 +194,14 @@ class Trainer(ModelRunner):
                 f"A token id lies outside the model's vocabulary of {self.network.vocabulary:,}."
             )
 
-    def _batch(self, ids: Array, targets: Array, first: int) -> dict[Slot, Array]:
+    async def _batch(
+        self, outputs: list[Tensor], ids: Array, targets: Array, first: int
+    ) -> dict[Slot, Array]:
         rows = slice(first, first + self.hparams.batch)
-        return {self.graphs.ids: ids[rows], self.graphs.targets: targets[rows]}
+        inputs = {self.graphs.ids: ids[rows], self.graphs.targets: targets[rows]}
+        for lookup in self._lookups[tuple(outputs)]:
+            inputs[lookup] = await self.wait(self.tables.rows(lookup.table, ids[rows].ravel().tolist()))
+        return inputs
 
     def _read(self, slot: Tensor) -> Awaitable[Array]:
         return self.backend.read(slot, 0, slot.nbytes // 4)

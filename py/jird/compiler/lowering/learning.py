@@ -1,4 +1,4 @@
-"""Dropout, the loss and the optimiser."""
+"""Dropout, the loss and the clipping."""
 
 from collections.abc import Hashable
 
@@ -8,7 +8,6 @@ from jird.graph.learning import (
     LARGEST_SCALE,
     PATIENCE,
     SKIPPED,
-    AdamW,
     CrossEntropy,
     Dropout,
     PrepareUpdate,
@@ -81,16 +80,3 @@ def prepare_update(builder: Builder, node: PrepareUpdate) -> None:
         "skipped": SKIPPED,
     }
     builder.launch("train/prepare_update", (1, 1, 1), operands, constants, ("state", "log", "squares"))
-
-
-@lowers(AdamW)
-def adamw(builder: Builder, node: AdamW) -> None:
-    names = ("weight", "gradient", "first", "second")
-    for shards in zip(*(builder.shards(array) for array in node.arrays), strict=True):
-        operands: Operands = {
-            **dict(zip(names, shards, strict=True)),
-            "state": node.state.home,
-            "feed": node.feed,
-        }
-        grid = min(ceil(shards[0].nbytes, 16 * THREADS), builder.tuning.optimiser_workgroups), 1, 1
-        builder.launch("train/adamw", grid, operands, {"adam": node.adam}, names, Work(8 * shards[0].nbytes))
