@@ -12,7 +12,7 @@ FinishReason = Literal["stop", "length", "tool_calls", "repetition"]
 
 @dataclass(frozen=True)
 class Progress:
-    """`loaded` and `total` are bytes in the phase "weights", tokens in "prefill", and 0 otherwise."""
+    """`loaded` and `total` are bytes of "weights", tokens of "prefill", characters of "data", or else 0."""
 
     phase: Literal["data", "files", "weights", "compile", "prefill"]  # only training reads data
     loaded: int = 0

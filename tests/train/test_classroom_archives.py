@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import jird
 from jird import train
-from jird.train.batches import encode_chat
+from jird.train.encoding import encode_chat
 from servers import Server
 from shared_files import SHARED, shared
 from training_cases import TEXTS, assert_close, logits, trained

@@ -5,11 +5,13 @@ import csv
 import io
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_files import TEXTS, docx, parquet, pdf, zipped
+from data_files import TEXTS, docx, parquet, pdf, xlsx, zipped
+from jird import RequestError
 from jird.documents.tables import read_table
 from jird.train.data import DataError, describe_data, read_corpus, split
 
@@ -38,6 +40,11 @@ def lines(rows):
 
 ROWS = [list(record.values()) for record in RECORDS]
 HEADER = ["id", "text", "label"]
+PUPILS, FORM = ["Pupil", "Mark", "What they wrote"], ["When", "Who", "What did you learn this week?"]
+WORK = [
+    [name, mark, text]
+    for name, (mark, text) in zip(["Ada L", "Bo", "Cy", "Di"], enumerate(TEXTS), strict=True)
+]
 SAME_TEXTS = {
     "clean.csv": table([HEADER, *ROWS]),
     "bom.CSV": "\ufeff" + table([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
@@ -55,6 +62,17 @@ SAME_TEXTS = {
     "column.csv": table(zip(["text", *TEXTS])),
     "column-semicolons.csv": table(zip(["Text", *TEXTS]), ";"),
     "bare-column.csv": table(zip(TEXTS)),
+    "known-title.csv": table([["Story", "", ""], PUPILS, *WORK], ";"),
+    "bare-known-title.csv": table([["Story"], PUPILS, *WORK], ";"),
+    "known-title-headless.csv": table([["Story", "", ""], *WORK], ";"),
+    "full-title.csv": table([["Saved by", "Zoë"], ["label", "text"], *(["a", text] for text in TEXTS)]),
+    "known-label.csv": table([*([text, "Story"] for text in TEXTS)]),
+    "known-number.csv": table([["Article", "Description"], *enumerate(TEXTS)]),
+    "form.csv": table([FORM, *([f"2026/03/0{1 + n} 9:15:00 AM CET", a, c] for a, n, c in WORK)], ";"),
+    "question.csv": table([["Who", "What did you learn this week?"], *(row[::2] for row in WORK)]),
+    "sheet.xlsx": xlsx(
+        {"Week 1": [["Story"], [], PUPILS, *WORK], "Marks": [["a", "b"], [1, 2]], "Empty": []}
+    ),
     "records.json": json.dumps(RECORDS, indent=2),
     "texts.json": json.dumps(TEXTS),
     "wrapped.json": json.dumps({"version": "1", "data": RECORDS}),
@@ -105,6 +123,11 @@ SHAREGPT = [{"from": "human", "value": ASKED}, {"from": "gpt", "value": ANSWER}]
         {"prompt": ASKED, "completion": ANSWER},
         {"prompt": CHAT[:1], "completion": CHAT[1:]},
         {"instruction": ASKED, "input": "", "output": ANSWER, "text": "both"},
+        {"Questions": ASKED, "Answers": ANSWER},
+        {"prompt": ASKED, "chosen": ANSWER, "rejected": "A much longer answer, which nobody liked at all."},
+        {"prompt": ASKED, "chosen": CHAT, "rejected": CHAT[:1]},
+        {"chosen": CHAT, "rejected": CHAT[:1]},
+        {"messages": json.dumps(CHAT)},
     ],
 )
 def test_every_shape_of_chat(read, row, count):
@@ -126,6 +149,75 @@ def test_the_column_can_be_chosen(read):
     assert read("pairs.csv", data, "German").texts == ["Guten Morgen."]
     with pytest.raises(DataError, match=r"no column 'French'. Choose one of 'English', 'German'"):
         read("pairs.csv", data, "French")
+
+
+def test_each_row_is_read_by_its_own_columns(read):
+    rows = [{"messages": CHAT}, {"question": ASKED, "answer": 4}, {"text": "Hi"}, {"question": "And?"}]
+    corpus = read("mixed.jsonl", lines(rows))
+    assert corpus.texts == ["Hi"] and corpus.chats == [CHAT, [CHAT[0], {"role": "assistant", "content": "4"}]]
+    assert corpus.files[0].column == "messages, question and answer, text"
+
+
+def test_what_is_guessed_or_left_out_is_told(read):
+    assert read("clean.csv", SAME_TEXTS["clean.csv"]).notices == []
+    assert read("a.csv", SAME_TEXTS["known-title.csv"]).notices == ["a.csv is read from What they wrote."]
+    row = {"prompt": ASKED, "chosen": ANSWER, "rejected": "Nobody digs."}
+    assert read("a.json", lines([row])).notices == [
+        "a.json is read from prompt and chosen. Not used: rejected."
+    ]
+
+
+def test_columns_are_chosen_for_each_file(tmp_path):
+    (tmp_path / "quiz.csv").write_text(table([["Frage", "Antwort"], [ASKED, ANSWER]], ";"), "utf-8")
+    (tmp_path / "tales.json").write_text(json.dumps(RECORDS))
+    sheets = {"A": [["English", "German"], ["Good day.", "Guten Tag."]], "B": [["x", "y"], ["a", "b"]]}
+    (tmp_path / "words.xlsx").write_bytes(xlsx(sheets))
+    quiz, _, _ = files = sorted(tmp_path.iterdir())
+    pair, words = ("Frage", "Antwort"), {"words.xlsx/A": "German", "words.xlsx/B": []}
+    for column in ({"quiz.csv": pair}, {quiz: pair}, {"*": pair}):
+        corpus = asyncio.run(read_corpus(files, column | words))
+        assert (corpus.chats, corpus.texts) == ([CHAT], [*TEXTS, "Guten Tag."])
+    assert asyncio.run(read_corpus(files[:2], "Antwort")).texts == [ANSWER, *TEXTS]
+    with pytest.raises(DataError, match=r"chosen for 'quiz.txt', and the data has no such file"):
+        asyncio.run(read_corpus(files[1:2], {"quiz.txt": pair}))
+    with pytest.raises(RequestError, match="column must be"):
+        asyncio.run(read_corpus(files, ["a", "b", "c"]))
+
+
+def test_sharegpts_tool_calls(read):
+    call, tool = {"name": "add", "arguments": {"a": 1}}, {"name": "add", "description": "Adds."}
+    turns = [{"from": "function_call", "value": json.dumps(call)}, {"from": "observation", "value": "2"}]
+    row = {"conversations": [SHAREGPT[0], *turns, SHAREGPT[1]], "system": "Hi.", "tools": json.dumps([tool])}
+    (chat,) = read("tools.json", json.dumps([row])).chats
+    assert chat.tools == [{"type": "function", "function": tool}]
+    assert chat == [
+        {"role": "system", "content": "Hi."},
+        CHAT[0],
+        {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]},
+        {"role": "tool", "content": "2"},
+        CHAT[1],
+    ]
+
+
+def test_source_files_are_texts(read):
+    code = "def dig():\n    return '<b>'"
+    assert read("dig.py", code).texts == read("Makefile", code).texts == [code]
+    corpus = read("repo.zip", zipped({"dig.py": code, "film.ts": b"G\xff\0", "data.bin": code}))
+    assert corpus.texts == [code] and [bool(file.skipped) for file in corpus.files] == [True, False, True]
+
+
+def test_arrays_are_not_learned_in_their_printed_form():
+    for data in (
+        [np.array(TEXTS)],
+        [{"text": np.array(TEXTS)}],
+        [{"text": text} for text in np.array(TEXTS)],
+    ):
+        assert asyncio.run(read_corpus(data)).texts == TEXTS
+    assert asyncio.run(read_corpus([{"messages": np.array(CHAT)}])).chats == [CHAT]
+    numbers = np.arange(6.0)
+    for data in (numbers, [numbers], [numbers] * 2, [numbers.reshape(2, 3)], [{"text": numbers}], [b"Hi"]):
+        with pytest.raises(RequestError):
+            asyncio.run(read_corpus(data))
 
 
 def test_one_record_is_not_mistaken_for_its_lists(read):
@@ -150,7 +242,21 @@ REFUSED = {
     "unanswered.json": (json.dumps(CHAT[:1]), "no chat with an assistant's answer"),
     "empty.txt": (" \n", "holds no text"),
     "binary.txt": (b"abcd\0\0", "NUL bytes"),
-    "sheet.xlsx": (b"PK", "does not read this kind of file. Save it as one of .txt"),
+    "sheet.xlsx": (b"PK", "damaged"),
+    "sheet.xls": (b"\xd0\xcf\x11\xe0", "does not read .xls files. Save it as .xlsx"),
+    "array.npy": (b"\x93NUMPY\1\0", "does not read this kind of file"),
+    "numbers.csv": ("x;y;when\n1,5;2e-3;2026-03-01\n-4;NaN;3 March 2026\n", "table of numbers"),
+    "column.csv": ("1\n22\n333\n", "table of numbers"),
+    "list.json": ("[1, 2.5]", "holds numbers"),
+    "flowers.csv": ("length,species\n5.1,setosa\n4.9,virginica\n", "unclear which column"),
+    "long-answers.csv": (f"Frage;Antwort\nWer gräbt?;{TEXTS[0]}\n", "or two for a question and its answer"),
+    "short-answers.csv": ("Frage;Antwort\nWer gräbt im Sand der Wüste?;Zoë\n", "unclear which column"),
+    "answers.jsonl": (lines([{"question": ASKED, "answer": ["a", "b"]}] * 2), "neither a text nor"),
+    "mixed.jsonl": (
+        lines([{"messages": CHAT}, {"Frage": ASKED, "Antwort": ANSWER}]),
+        "others have 'Antwort'",
+    ),
+    "call.jsonl": (lines([[*SHAREGPT, {"from": "function_call", "value": "add(1)"}]]), "not valid JSON"),
     "cut.zip": (zipped({"a.txt": "a"})[:-9], "damaged"),
     "deep.zip": (zipped({"b.zip": zipped({"c.zip": zipped({"d.txt": "d"})})}), "nested more than 2 deep"),
     "old.docx": (b"\xd0\xcf\x11\xe0", "not a .docx file"),

@@ -15,7 +15,8 @@ import jird
 from checkpoints import save_tiny
 from jird import train
 from jird.train import run_directory as keeping
-from jird.train.batches import Batches, Examples, encode_chat
+from jird.train.batches import Batches, Examples
+from jird.train.encoding import encode_chat
 from training_cases import CHATS, IDS, assert_close, chat, logits, torch_logits, trained
 
 QUICK = {"device": "cpu", "steps": 40, "lr": 0.01, "log_every": 40}

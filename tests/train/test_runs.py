@@ -3,6 +3,8 @@
 import asyncio
 import io
 import shutil
+import subprocess
+import sys
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +15,8 @@ import transformers
 
 import jird
 from jird import host, train
+from jird.compiler import numpy_backend
+from jird.train import run as running
 from jird.train import run_directory as keeping
 from jird.train.stored import archive
 from training_cases import CHATS, TEXTS, TINY, assert_close, chat, logits, torch_logits, trained
@@ -141,6 +145,63 @@ async def test_a_run_does_not_write_into_one_that_took_its_name(store):
     assert await train.runs() == [second.info]
 
 
+async def test_a_second_process_is_told_that_the_run_is_in_use(tmp_path):
+    out = tmp_path / "a/run"
+    script = f"""
+import asyncio, sys
+from jird import train
+run = asyncio.run(train.start({TEXTS!a}, out=sys.argv[1], **{TINY}, steps=2))
+print(asyncio.run(run.train(steps=1)).step, flush=True)
+sys.stdin.read()
+"""
+    command = [sys.executable, "-c", script, out]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert int(other.stdout.readline()) == 1
+        (link := tmp_path / "link").symlink_to(out)
+        for call in (train.start(TEXTS, out=out, **TINY, steps=2), train.resume(link), train.remove(out)):
+            with pytest.raises(jird.RequestError, match="in use in another tab or process"):
+                await call
+        other.kill()
+    assert (await trained(TEXTS, out, **TINY, steps=2)).info.step == 2
+    assert not list(out.glob(".*"))
+
+
+async def test_one_call_at_a_time_writes_and_a_run_that_was_left_open_gives_way(store):
+    starts = (train.start(TEXTS, out="run", **NOISY) for _ in range(2))
+    first, refused = await asyncio.gather(*starts, return_exceptions=True)
+    assert "is in use by another call" in str(refused)
+    await first.train(steps=1)
+    with pytest.raises(jird.RequestError, match="a run named run already"):
+        await train.start(TEXTS, out="run", **NOISY, resume=False)
+    second = await trained(TEXTS, "run", **NOISY)
+    with pytest.raises(jird.RequestError, match="gone on elsewhere"):
+        await first.train()
+    assert await train.runs() == [second.info]
+    assert (second.info.data, second.info.loss) == ("The data", second.history[-1].loss)
+
+
+async def test_a_slow_step_on_the_cpu_is_dropped_at_any_op_and_taken_again(tmp_path, monkeypatch):
+    for name, value in {"TIME_SLICE": 0, "PAUSE": 0, "SLICE_FLOPS": 1, "SLICE_TOKENS": 25}.items():
+        monkeypatch.setattr(numpy_backend, name, value)
+    monkeypatch.setattr(running, "PAUSE_SECONDS", -1)
+    options = NOISY | {"steps": 3, "log_every": 3, "layers": 1, "sample_tokens": 0, "validation": 0}
+    whole = await trained(TEXTS, tmp_path / "whole", **options)
+    with closing(await train.start(TEXTS, out=tmp_path / "parts", **options)) as run:
+        assert run.info.seconds_left > 0
+        for attempt in range(1000):
+            task = asyncio.ensure_future(run.train())
+            for _ in range(1 + 23 * attempt):
+                await asyncio.sleep(0)
+            (task.cancel if attempt % 2 else run.pause)()
+            await asyncio.wait([task])
+            if not task.cancelled() and task.result().step == 3:
+                break
+    assert attempt > 10 and curve(run) == curve(whole)
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "parts")}) == 1
+    monkeypatch.undo()
+    assert_close(curve(await trained(TEXTS, tmp_path / "unsliced", **options))[0][1], curve(whole)[0][1])
+
+
 async def test_a_full_store_says_so_and_the_run_goes_on_once_there_is_room(store):
     with closing(await train.start(TEXTS, out="run", **NOISY)) as run:
         store.room = 0
@@ -160,8 +221,9 @@ async def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(tmp_pat
     with pytest.raises(jird.RequestError, match="closed"):
         await run.train()
     assert np.array_equal(await logits(tmp_path), good)
-    with closing(await train.resume(tmp_path, lr=1e-3)) as run:
-        assert run.info.step == 3 and (await run.train()).step == 6
+    with closing(await train.resume(tmp_path, lr=run.info.advised_lr)) as run:
+        assert (run.info.step, run.info.advised_lr) == (3, 0.003)
+        assert (await run.train()).step == 6 and run.info.advised_lr is None
 
 
 async def test_cancelling_and_closing(tmp_path):

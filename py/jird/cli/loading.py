@@ -36,6 +36,8 @@ def options(arguments: Namespace) -> Iterator[dict[str, Any]]:
 def show_progress(progress: jird.Progress) -> None:
     if progress.phase == "weights":
         show_status(f"Loading weights: {progress.loaded / 1e6:.0f} of {progress.total / 1e6:.0f} MB")
+    elif progress.phase == "data" and progress.total:
+        show_status(f"Encoding the data: {progress.loaded / progress.total:.0%}")
     else:
         doing = {"data": "Reading the data", "files": "Reading the model's files", "compile": "Compiling"}
         show_status(doing[progress.phase])

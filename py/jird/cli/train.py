@@ -15,9 +15,11 @@ from jird import train
 from jird.cli.loading import show_progress
 from jird.cli.terminal import say, show_status
 from jird.errors import RequestError
+from jird.train.data.choice import OTHERS
 from jird.train.run_directory import RunDirectory
-from jird.train.settings import CHOICES, RANGES, Settings
+from jird.train.settings import CHOICES, RANGES, Choice, Settings
 
+LONG_SECONDS = 600
 FLAGS: dict[str, dict[str, str | None]] = {
     "a new model": {
         "arch": "by default llama",
@@ -48,7 +50,6 @@ FLAGS: dict[str, dict[str, str | None]] = {
         "layer_drop": None,
         "label_smoothing": None,
         "validation": "the fraction of the data that is held out",
-        "column": "of a table, that holds the text",
         "log_every": "steps",
         "checkpoint_every": "steps; by default at intervals of time",
         "prompt": "what sample text starts from",
@@ -73,6 +74,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--train-layers", type=int, nargs="+", metavar="N", help="these alone; -1 is the last"
     )
     tuning.add_argument("--merge", metavar="DIR", help="also save the model with the adapter added in")
+    run.add_argument(
+        "--column", action="append", metavar="NAME", help="that holds the text; twice for question and answer"
+    )
+    run.add_argument(
+        "--columns", action="append", nargs="+", metavar=("FILE", "NAME"), help="the same, for one file"
+    )
     run.add_argument("--mixed-precision", action="store_true", default=None, help="keep activations as f16")
     run.add_argument("--recompute", action="store_true", default=None, help="save memory, at a cost in time")
 
@@ -82,7 +89,15 @@ def run(arguments: Namespace) -> None:
         raise RequestError("--merge is for an adapter. Give --lora too, or omit it.")
     if arguments.merge and Path(arguments.merge).resolve() == Path(arguments.out).resolve():
         raise RequestError("--out is for the adapter. Give --merge another folder.")
+    arguments.column = _columns(arguments.column, arguments.columns)
     asyncio.run(_train(arguments, {field.name: getattr(arguments, field.name) for field in fields(Settings)}))
+
+
+def _columns(for_all: list[str] | None, by_file: list[list[str]] | None) -> Choice:
+    chosen = for_all[0] if for_all and not for_all[1:] else for_all
+    if not by_file:
+        return chosen
+    return {file: names for file, *names in by_file} | ({OTHERS: chosen} if chosen else {})
 
 
 async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
@@ -92,6 +107,10 @@ async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
         run = await train.start(
             arguments.files, out=arguments.out, on_progress=show_progress, on_estimate=_announce, **options
         )
+    except train.DataError as error:
+        if "Choose one of" in str(error):
+            error.args = (f"{error} Name them with --column NAME, or --columns FILE NAME [NAME].",)
+        raise
     finally:
         show_status("")
     for notice in run.info.notices:
@@ -112,7 +131,11 @@ async def _train(arguments: Namespace, options: dict[str, Any]) -> None:
             with tqdm.external_write_mode():
                 print(_line(metrics), flush=True)
 
-        info = await run.train(on_metrics=log, on_step=lambda info: bar.update(info.step - bar.n))
+        try:
+            info = await run.train(on_metrics=log, on_step=lambda info: bar.update(info.step - bar.n))
+        except train.DivergedError as error:
+            error.args = (f"{error} Give the same command with --lr {run.info.advised_lr:g}.",)
+            raise
     if info.step < info.steps:
         say(f"Paused at step {info.step:,}, and saved in {arguments.out}. The same command resumes it.")
         raise KeyboardInterrupt
@@ -130,6 +153,9 @@ def _announce(estimate: train.RunEstimate) -> None:
         f"{options.batch * options.accumulate} by {options.context} tokens, "
         f"in about {math.ceil(estimate.memory_bytes / 1e6):,} MB."
     )
+    if (seconds := estimate.seconds or 0) >= LONG_SECONDS:
+        time = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+        say(f"Without a GPU this takes {time} or more.")
 
 
 def _line(metrics: train.Metrics) -> str:

@@ -1,8 +1,10 @@
 """The CPU back end, which runs a graph by the NumPy meanings of its ops."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Iterable, Sequence
-from time import monotonic
+import math
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import cache
+from time import monotonic, perf_counter
 
 import numpy as np
 
@@ -12,18 +14,38 @@ from jird.compiler.layout import Shard
 from jird.compiler.packer import Packer, Region, RegionSource, starts
 from jird.compiler.tuning import Tuning
 from jird.errors import DeviceError
-from jird.graph import Array, Constant, Slot, Tensor, Weight, evaluate, in_order
+from jird.graph import Array, Constant, Linear, Slot, Tensor, Weight, evaluate, in_order
+from jird.graph.backward import AddProducts, InputGradient
+from jird.graph.evaluate import schedule
+from jird.graph.learning import PrepareUpdate
 from jird.io.files import Bytes, to_bytes
 
 TIME_SLICE = 0.1  # seconds for which NumPy works before it yields to timers
 PAUSE = 0.003  # the least for which Pyodide sets a timer
 UNPACKED_ROWS = 512  # at a time, which bounds NumPy's temporaries
+# A matrix product can be interrupted after so much work, or so many tokens if that is more.
+SLICE_FLOPS, SLICE_TOKENS = 250_000_000, 8
+
+
+@cache
+def numpy_flops() -> float:
+    """NumPy's speed at a layer's products, forwards and backwards. In a browser it has no BLAS."""
+    x, weight = np.ones((32, 512), np.float32), np.ones((1024, 512), np.float32)
+
+    def seconds() -> float:
+        start = perf_counter()
+        (x @ weight.T) @ weight
+        return max(perf_counter() - start, 1e-4)
+
+    return 4 * len(x) * weight.size / min(seconds(), seconds())
 
 
 class NumPyBackend(Backend):
     """NumPy computes in f32, so it keeps the f32 values that each format stands for, and fuses nothing."""
 
     static_shapes = False
+    # If set, programs let other tasks run between their ops, and then call this, which may raise to end them.
+    interrupt: Callable[[], None] | None = None
 
     def __init__(self) -> None:
         super().__init__(Tuning(chunk=64))
@@ -104,7 +126,44 @@ class _NumPyProgram(Program):
         memory = self.backend.memory
         with np.errstate(all="ignore"):  # as on a GPU, an overflow shows in the result
             for _ in range(times):
-                memory.update(zip(self.outputs, evaluate(self.outputs, memory), strict=True))
+                results = (
+                    await self._in_slices() if self.backend.interrupt else evaluate(self.outputs, memory)
+                )
+                memory.update(zip(self.outputs, results, strict=True))
+
+    async def _in_slices(self) -> list[Array]:
+        """A training step can take minutes here. It may end at any point before it changes the weights."""
+        values: dict[Tensor, Array] = {}
+        updating = False
+        for node in schedule(self.outputs, self.backend.memory, values):
+            inputs = [values[source] for source in node.inputs]
+            updating = updating or isinstance(node, PrepareUpdate)
+            values[node] = node.compute(*inputs) if updating else await self._compute(node, inputs)
+        return [values[output] for output in self.outputs]
+
+    async def _compute(self, node: Tensor, inputs: list[Array]) -> Array:
+        await self._yield()
+        if not isinstance(node, Linear | InputGradient | AddProducts):
+            return node.compute(*inputs)
+        matrix, by_token = (0, (1, 2)) if isinstance(node, AddProducts) else (1, (0,))
+        size = max(SLICE_FLOPS // (2 * inputs[matrix].size), SLICE_TOKENS)
+        *leading, _ = inputs[by_token[0]].shape
+        if (tokens := math.prod(leading)) <= size:
+            return node.compute(*inputs)
+        rows = {index: inputs[index].reshape(tokens, -1) for index in by_token}
+        parts = []
+        for first in range(0, tokens, size):
+            part = [rows[i][first : first + size] if i in rows else each for i, each in enumerate(inputs)]
+            parts.append(node.compute(*part))
+            await self._yield()
+        return parts[-1] if isinstance(node, AddProducts) else np.concatenate(parts).reshape(*leading, -1)
+
+    async def _yield(self) -> None:
+        backend = self.backend
+        if backend.interrupt and monotonic() - backend.paused >= TIME_SLICE:
+            await asyncio.sleep(PAUSE)
+            backend.paused = monotonic()
+            backend.interrupt()
 
     def release(self) -> None:
         self.backend.free(output for output in self.outputs if output.inputs)

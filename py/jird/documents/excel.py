@@ -17,8 +17,13 @@ from jird.documents.progress import Reporter
 _UNCALCULATED = re.compile(rb"</f>(<v ?/>|<v></v>|</c>)")
 
 
-async def read_sheets(name: str, data: bytes, allowance: Allowance, report: Reporter) -> dict[str, str]:
-    """Each sheet by its title. Line N of its text is row N. The caller has bounded the archive's size."""
+async def read_sheets(
+    name: str, data: bytes, allowance: Allowance, report: Reporter, verbatim: bool = False
+) -> dict[str, str]:
+    """Each sheet by its title. The caller has bounded the archive's size.
+
+    Line N of its text is row N, unless cells are `verbatim` and so keep their line breaks.
+    """
     await host.load_packages("openpyxl", "et-xmlfile")
     from openpyxl import load_workbook
 
@@ -34,6 +39,7 @@ async def read_sheets(name: str, data: bytes, allowance: Allowance, report: Repo
             written = _rows(formulas[sheet.title]) if formulas else repeat(None)
             for row, with_formulas in zip(_rows(sheet), written, strict=False):
                 cells = [_shown(a) or _shown(b) for a, b in zip(row, with_formulas or row, strict=True)]
+                cells = cells if verbatim else [" ".join(cell.split()) for cell in cells]
                 allowance.take(name, 1 + len(cells) + sum(map(len, cells)))
                 while cells and not cells[-1]:
                     cells.pop()
@@ -56,7 +62,7 @@ def _rows(sheet: Any) -> Iterator[Any]:
 
 
 def _shown(cell: Any) -> str:
-    """A cell on one line. Dates are in ISO form, and numbers keep a percent sign and leading zeros."""
+    """Dates are in ISO form, and numbers keep a percent sign and leading zeros."""
     match value := cell.value:
         case None:
             return ""
@@ -69,4 +75,4 @@ def _shown(cell: Any) -> str:
             if "%" in style:
                 return f"{100 * value:.13g}%"
             return f"{value:.15g}".zfill(0 if style.strip("0") else len(style))
-    return " ".join(str(getattr(value, "text", value)).split())  # An array formula has a `text`.
+    return str(getattr(value, "text", value)).strip()  # An array formula has a `text`.

@@ -88,9 +88,7 @@ async def _text(name: str, data: bytes, report: Reporter) -> str:
 
     if not data:
         return ""
-    kind = suffix(name)
-    if remedy := next((remedy for kinds, remedy in UNREADABLE.items() if kind in kinds.split()), None):
-        raise DataError(f"Jird does not read {kind} files. {remedy}")
+    require_readable(kind := suffix(name))
     if kind == ".pdf":
         pages = await pdf.read_pages(name, data, allow(MAX_BYTES), report)
         return PAGE_BREAK.join(page.replace(PAGE_BREAK, "\n") for page in pages)
@@ -106,11 +104,16 @@ async def _text(name: str, data: bytes, report: Reporter) -> str:
         if text := markup.html_to_text(await markup.word_to_html(name, data, allow(MAX_UNPACKED))):
             return text
         raise DataError("it holds no text. If its pages are pictures, run text recognition (OCR) first.")
-    text = _plain_text(data)
+    text = plain_text(data)
     return markup.html_to_text(text) if kind in WEB_PAGES else text
 
 
-def _plain_text(data: bytes) -> str:
+def require_readable(kind: str) -> None:
+    if remedy := next((remedy for kinds, remedy in UNREADABLE.items() if kind in kinds.split()), None):
+        raise DataError(f"Jird does not read {kind} files. {remedy}")
+
+
+def plain_text(data: bytes) -> str:
     """Source files have too many suffixes to list, so any other file is read if it is text."""
     if data.startswith(b"%PDF-"):
         raise DataError("it is a PDF. Give it a name that ends in .pdf.")

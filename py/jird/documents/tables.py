@@ -4,8 +4,8 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import dropwhile, islice
 
 from jird.documents.files import DataError
 
@@ -18,6 +18,12 @@ LATEST_HEADER = 20
 _HINT = re.compile(rf'"?sep=([{DELIMITERS}])"?[^\w\n]*\n')  # Excel's
 # Up to four words that start with a letter, and do not end as a sentence does.
 _NAME = re.compile(r"(?=.{1,40}$)([^\W\d]|#)\S*( \S+){0,3}(?<![.!?,;…。])")
+# Three words, a word that ends a sentence, or a run of a script that has no spaces.
+_PROSE = re.compile(
+    r"([^\W\d]\S*\s+\W*){2}[^\W\d]|[^\W\d]{2}[.!?…。\uff01\uff1f][\"'”»]?$|[\u0e00-\u0eff\u3000-\u9fff]{8}"
+)
+NOT_WORDS = ("nan", "na", "n/a", "null", "none", "inf", "true", "false")
+LABELS = {"id", "name", "your name", "timestamp", "date", "email", "email address"}  # in many a header
 
 Row = tuple[int, list[str]]  # the line on which it ends, and its cells
 
@@ -26,16 +32,36 @@ def fold(name: str) -> str:
     return name.strip().casefold()
 
 
-def read_table(text: str, known: set[str], usual: str) -> list[dict[str, str]]:
-    """Records by the header's names, among which some `known` ones may be. Unnamed columns count from 1."""
-    text, delimiter = _dialect(text, usual, known)
+def is_number(cell: str) -> bool:
+    """Whether a cell holds an amount, a date, a time, or one of the words that stand in for a number."""
+    cell = cell.strip()
+    if len(cell) > 40 or cell[:1].isalpha():
+        return cell.casefold() in NOT_WORDS
+    return sum(map(str.isdigit, cell)) >= sum(map(str.isalpha, cell))
+
+
+def is_prose(cell: str) -> bool:
+    """Whether a cell holds a sentence or a phrase, and not a name or a label."""
+    return bool(_PROSE.search(cell[:200].strip())) and not is_number(cell)
+
+
+def is_question(cell: str) -> bool:
+    return cell.rstrip().endswith(("?", "\uff1f", "\u061f"))
+
+
+def read_table(text: str, known: set[str], usual: str | None) -> list[dict[str, str]]:
+    """Records by the header's names, among which some `known` ones may be. Unnamed columns count from 1.
+
+    `usual` is the likeliest delimiter, or None for a sheet that `read_sheets` wrote.
+    """
+    text, delimiter = _dialect(text, usual, known) if usual else (text, ",")
     rows = list(_rows(text, delimiter, strict=True))
     if not rows:
         return []
     header, rows = _find_header(rows, known)
-    width = len(header) or max(len(cells) for _, cells in rows)
+    width = (usual and len(header)) or max([len(header), *(len(cells) for _, cells in rows)])
     names: list[str] = []
-    for number, name in enumerate(header or [""] * width, 1):
+    for number, name in enumerate(header + [""] * (width - len(header)), 1):
         names.append(name if name and name not in names else f"{name} {number}".lstrip())
     for line, cells in rows:
         if any(cell.strip() for cell in cells[width:]):
@@ -60,7 +86,6 @@ def header_line(text: str, usual: str) -> tuple[int, str]:
 
 def _dialect(text: str, usual: str, known: set[str]) -> tuple[str, str]:
     """The text, with a blank line in place of Excel's hint, and its delimiter."""
-    csv.field_size_limit(LONGEST_CELL)
     if hint := _HINT.match(text):
         return "\n" + text[hint.end() :], hint[1]
     return text, _delimiter(text, usual, known)
@@ -68,6 +93,7 @@ def _dialect(text: str, usual: str, known: set[str]) -> tuple[str, str]:
 
 def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
     """The rows that are not blank."""
+    csv.field_size_limit(LONGEST_CELL)
     # Tab-separated exports often leave their quotes as they are, so that a text may start with one.
     raw = delimiter in "\t" + UNDIVIDED and not _quotes(text, delimiter)
     reader = csv.reader(
@@ -106,7 +132,8 @@ def _delimiter(text: str, usual: str, known: set[str]) -> str:
     def merit(delimiter: str) -> tuple[bool, float, int, bool]:
         rows = [cells for _, cells in islice(_rows(start, delimiter), SAMPLE)] or [[]]
         if delimiter == UNDIVIDED:
-            return any(_names(cells, known) for cells in rows[:LATEST_HEADER]), 0.75, 0, False
+            named = any(_names(cells, known) for cells in rows[:LATEST_HEADER])
+            return named and not any(_titled(start, each) for each in DELIMITERS), 0.75, 0, False
         named = any(cells[1:] and _names(cells, known) for cells in rows[:LATEST_HEADER])
         widths = list(map(len, rows))
         width = statistics.mode(reversed(widths))
@@ -119,16 +146,66 @@ def _delimiter(text: str, usual: str, known: set[str]) -> str:
     return max(DELIMITERS + UNDIVIDED, key=merit)
 
 
+def _titled(text: str, delimiter: str) -> bool:
+    """Whether all rows but a title are divided alike, and not as prose is by its commas."""
+    widths = [len(cells) for _, cells in islice(_rows(text, delimiter), SAMPLE)]
+    table = set(dropwhile(lambda width: width == 1, widths))
+    prose = text.count(delimiter + " ") == text.count(delimiter)
+    return len(table) == 1 and widths[-2:] == [*table] * 2 and not prose
+
+
 def _find_header(rows: list[Row], known: set[str]) -> tuple[list[str], list[Row]]:
-    """The header, which may be missing, and the rows below it."""
+    """The header, which may be missing, and the rows below it.
+
+    It is the first row that fills the table's width, or a row of known names that is unlike those below.
+    A known name alone proves nothing: a title may be "Story", and so may a label in the data.
+    """
     top = [_trimmed(cells) for _, cells in rows[:LATEST_HEADER]]
     first = _first_full(top)
     for index, cells in enumerate(top):
-        if _names(cells, known) and (_all_names(cells) or (index <= first and not cells[0].isdigit())):
+        if not (_names(cells, known) and _all_names(cells)):
+            continue
+        named = [number for number, cell in enumerate(cells) if fold(cell) in known]
+        if index < first:  # Some rows may have too many cells, or notes beside them.
+            evident = sum(map(bool, cells)) > 1 and not _is_header(top[first:], known)
+        else:
+            heads_prose = _mostly(is_prose, top[index + 1 :], named[0]) and not _mostly(
+                is_prose, top[:index], named[0]
+            )
+            evident = index == first or (
+                _filled(cells) >= _typical_width(top) and (heads_prose or _heads_numbers(top[index:]))
+            )
+        if evident or named[1:]:
             return cells, rows[index + 1 :]
-    if _typical_width(top) and _all_names(top[first]):
+    if _is_header(top[first:], known):
         return top[first], rows[first + 1 :]
-    return [], rows
+    titles = all(not _filled(cells) and _all_names(cells) for cells in top[:first])
+    return [], rows[first if titles else 0 :]
+
+
+def _is_header(top: list[list[str]], known: set[str]) -> bool:
+    """Whether the first of these rows is unlike the others. A form's header has its questions in full."""
+    cells, below = top[0], top[1:]
+    if is_number(cells[0] or "A") or not _filled(cells):
+        return False
+    if _all_names(cells) or _names(cells, LABELS):
+        return True
+    if _names(cells, known) and not any(cell.endswith(".") for cell in cells):
+        return True
+    asks = any(map(is_question, cells)) and not any(is_question(cell) for each in below for cell in each)
+    return not any(map(is_number, filter(None, cells))) and (asks or _heads_numbers(top))
+
+
+def _heads_numbers(top: list[list[str]]) -> bool:
+    """Whether the first of these rows has a word above a column of numbers or dates."""
+    return any(
+        cell and not is_number(cell) and _mostly(is_number, top[1:], at) for at, cell in enumerate(top[0])
+    )
+
+
+def _mostly(test: Callable[[str], bool], rows: list[list[str]], column: int) -> bool:
+    filled = [cells[column] for cells in rows if cells[column:] and cells[column]]
+    return 2 * sum(map(test, filled)) > len(filled)
 
 
 def _first_full(top: list[list[str]]) -> int:

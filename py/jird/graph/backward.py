@@ -70,7 +70,7 @@ class InputGradient(Tensor):
         self.dy, self.weight = dy, weight
 
     def compute(self, dy: Array, weight: Array) -> Array:
-        return (_flat(dy) @ weight).reshape(self.shape)
+        return (_flat(dy) @ weight).reshape(*dy.shape[:-1], -1)
 
 
 class NormGradient(Tensor):

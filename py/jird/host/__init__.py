@@ -21,6 +21,8 @@ if sys.platform == "emscripten":
         open_picked,
         open_stores,
         picked_files,
+        site_models,
+        try_lock,
     )
 else:
     from jird.host.native import (
@@ -39,6 +41,8 @@ else:
         open_picked,
         open_stores,
         picked_files,
+        site_models,
+        try_lock,
     )
 
 __all__ = [
@@ -61,4 +65,6 @@ __all__ = [
     "open_picked",
     "open_stores",
     "picked_files",
+    "site_models",
+    "try_lock",
 ]

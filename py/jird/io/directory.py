@@ -28,6 +28,7 @@ class Directory(DiskFolder):
 
     cacheable = False
     source: str  # what `jird.load` takes
+    identity: str  # the same for every way to name it
 
     @abstractmethod
     def __truediv__(self, name: str) -> "Directory": ...
@@ -61,7 +62,7 @@ class DiskDirectory(LocalFolder, Directory):
     def __init__(self, path: Path) -> None:
         expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's own raises for a name such as ~draft)
         super().__init__(Path(expanded).absolute(), str(path))
-        self.source = str(self.path)
+        self.source, self.identity = str(self.path), os.path.realpath(self.path)
 
     def __truediv__(self, name: str) -> Directory:
         return DiskDirectory(self.path / name)
@@ -103,6 +104,7 @@ class StoreDirectory(Directory):
         self.stores, self.source = stores, TRAINED + name
         self.root = GROUP + quote(name, safe="", errors="replace")
         self.group = f"{self.root}+{within}" if within else self.root
+        self.identity = self.group
         if name != name.strip() or not 0 < len(self.root) - len(GROUP) <= LONGEST_NAME:
             raise RequestError(
                 f"{name!r:.200} cannot name a run. Give a short name, with no space at its ends."

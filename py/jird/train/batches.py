@@ -1,59 +1,15 @@
-"""From documents and chats to token ids, and from those to the batch of any step.
+"""Cuts token ids into examples, and gives the batch of any step.
 
 A token that the loss ignores is held as its complement, ~id, which is negative.
 """
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from jird.errors import RequestError
 from jird.graph import Array
-from jird.text.processor import TextProcessor
-
-Chat = Sequence[Mapping[str, Any]]
-
-
-def encode_text(text: str, text_processor: TextProcessor) -> Array:
-    """The tokens of a text, and then the model's first stop token, which is its end-of-text token."""
-    tokens = text_processor.tokenizer.encode(text, add_special_tokens=True)
-    return np.array(tokens + sorted(text_processor.stop_ids)[:1], np.int32)
-
-
-def encode_chat(chat: Chat, text_processor: TextProcessor) -> Iterator[Array]:
-    """The sequences of a chat. Each reply follows its exact prompt, and is trained up to its stop token.
-
-    A chat is one sequence, unless the template rewrites earlier turns, for example to drop their thinking.
-    """
-    if (template := text_processor.template) is None:
-        raise RequestError("This model has no chat template. Give it plain text, or choose a chat model.")
-    done, encode = "", text_processor.tokenizer.encode
-    tokens: list[int] = []
-    for turn in (turn for turn, message in enumerate(chat) if turn and message["role"] == "assistant"):
-        whole = template.render(chat[: turn + 1], add_generation_prompt=False)
-        prompt = os.path.commonprefix([template.render(chat[:turn]), whole])  # noqa: RUF071 (not paths)
-        if not prompt.startswith(done):
-            yield np.array(tokens, np.int32)
-            done, tokens = "", []
-        reply = encode(whole[len(prompt) :])
-        end = max(
-            (at + 1 for at, token in enumerate(reply) if token in text_processor.stop_ids), default=len(reply)
-        )
-        tokens += [
-            *(~token for token in encode(prompt[len(done) :])),
-            *reply[:end],
-            *(~t for t in reply[end:]),
-        ]
-        done = whole
-    yield np.array(tokens, np.int32)
-
-
-def context_needed(tokens: Array) -> int:
-    """The context that lets the last trained token attend to the whole sequence."""
-    return int(np.flatnonzero(tokens >= 0).max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -66,15 +22,15 @@ class Examples:
         """Packs texts end to end. A chat is an example of its own, and is split only if it is too long."""
         stream = sum(map(len, texts))
         tokens = np.concatenate([np.zeros(0, np.int32), *texts, *chats])
-        starts = np.minimum(np.arange(0, stream - 1, context), max(stream - context - 1, 0))
+        starts = np.minimum(np.arange(0, stream - 1, context, np.int32), max(stream - context - 1, 0))
         stops = np.minimum(starts + context + 1, stream)
-        spans = np.stack([starts, stops, np.minimum(stream - stops, context - 1)], axis=1).tolist()
-        end = stream
+        packed = np.stack([starts, stops, np.minimum(stream - stops, context - 1)], axis=1)
+        spans, end = [], stream
         for chat in chats:
             first, end = end, end + len(chat)
             windows = ((start, min(start + context + 1, end)) for start in range(first, end - 1, context))
             spans += [(start, stop, 0) for start, stop in windows if tokens[start + 1 : stop].max() >= 0]
-        return cls(tokens, np.array(spans, np.int32).reshape(-1, 3))
+        return cls(tokens, np.concatenate([packed, np.array(spans, np.int32).reshape(-1, 3)]))
 
     def __len__(self) -> int:
         return len(self.spans)

@@ -1,6 +1,6 @@
 """The results of training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jird.train.settings import Settings
 
@@ -37,6 +37,10 @@ class RunInfo:
     updated: float  # seconds since 1970
     saved_step: int | None  # of the model at `source`, which is behind `step` after a cancel or a crash
     notices: tuple[str, ...]  # what a user should know about how the data is used
+    data: str = ""  # the names of its first few files
+    loss: float | None = None  # at the last log point
+    advised_lr: float | None = None  # the rate to resume with, if it has diverged since its last checkpoint
+    seconds_left: float | None = field(default=None, compare=False)  # while it is open, once that is known
 
 
 @dataclass(frozen=True)
@@ -45,3 +49,6 @@ class RunEstimate:
     memory_bytes: int
     download_bytes: int
     options: Settings  # with the defaults filled in
+    seconds: float | None = (
+        None  # roughly, for all steps on the CPU. Only its first step tells a GPU's speed.
+    )

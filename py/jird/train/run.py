@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from time import perf_counter
 
 import numpy as np
 
-from jird.compiler import Backend
-from jird.errors import DeviceError, RequestError
+from jird.compiler import Backend, NumPyBackend
+from jird.errors import DeviceError, RequestError, SourceError
 from jird.graph import Array
 from jird.keywords import checks_options
 from jird.results import Progress, unreported
@@ -18,16 +19,22 @@ from jird.train.base import BaseModel
 from jird.train.batches import Batches, Examples
 from jird.train.previews import Previewer
 from jird.train.results import Metrics, RunInfo
-from jird.train.run_directory import CheckpointManifest, RunDirectory
+from jird.train.run_directory import CheckpointManifest, Divergence, RunDirectory
 from jird.train.settings import Callback, Settings, callback
 from jird.train.target import TrainingTarget
 from jird.train.trainer import DivergedError
 
 QUEUE_SECONDS = 0.5  # seconds of steps that are queued at once, and so the longest that a pause waits
+PAUSE_SECONDS = 2  # after so long, a pause drops the CPU's step, to take it again later
 CHECKPOINT_SECONDS = 10  # the least time between checkpoints
 CHECKPOINT_OVERHEAD = 0.05  # the largest fraction of the time that checkpoints may take
 VALIDATION_BATCHES = 4
 DIVERGED_WEIGHT = 1e6  # no usable model has a weight this large
+SAFE_RATE = 0.003  # the highest learning rate that a diverged run is advised to take
+
+
+class _PausedError(Exception):
+    """Ends work on the CPU that a pause will not wait for."""
 
 
 class Run:
@@ -56,7 +63,9 @@ class Run:
         )
         self._step_seconds = QUEUE_SECONDS  # as last measured
         self._interval = float(CHECKPOINT_SECONDS)
-        self._busy = self._pausing = self._closed = False
+        self._log_seconds = 0.0
+        self._busy = self._closed = False
+        self._paused_at = math.inf
 
     @checks_options
     async def train(
@@ -76,29 +85,35 @@ class Run:
         self._require_open()
         if self._busy:
             raise RequestError("This run is training already. Pause it, or wait for it.")
-        self._busy, self._pausing = True, False
+        self._busy, self._paused_at = True, math.inf
         try:
-            stop = self._settings.steps if steps is None else self._trainer.steps + steps
-            work = partial(self._advance, min(stop, self._settings.steps), *listeners)
-            await self._trainer.execute(work, progress=lambda: self._checkpointed)
+            async with self._directory.lock.writing():
+                await self._require_unchanged()
+                stop = self._settings.steps if steps is None else self._trainer.steps + steps
+                work = partial(self._advance, min(stop, self._settings.steps), *listeners)
+                try:
+                    await self._trainer.execute(work, progress=lambda: self._checkpointed)
+                except DivergedError as error:
+                    raise await self._with_advice(error) from None
         except (DivergedError, DeviceError):
             self.close()
             raise
         finally:
             self._busy = False
             if self._closed:
-                self._trainer.close()
+                self.close()
         return self.info
 
     def pause(self) -> None:
         """Makes `train` return soon."""
-        self._pausing = True
+        self._paused_at = min(self._paused_at, perf_counter())
 
     def close(self) -> None:
-        """Cancels the run and frees its memory. Its last checkpoint stays."""
-        if not (self._closed or self._busy):  # or else `train` does it, once it is between two steps
-            self._trainer.close()
+        """Cancels the run, frees its memory and lets others open it. Its last checkpoint stays."""
         self._closed = True
+        if not self._busy:  # or else `train` does it, once it can stop
+            self._trainer.close()
+            self._directory.lock.release()
 
     async def _open(self, backend: Backend, report: Callable[[Progress], object]) -> None:
         """Loads the run onto a device, from its last checkpoint."""
@@ -111,6 +126,15 @@ class Run:
         self.history, self._recent = [Metrics(**each) for each in manifest.history], manifest.recent
         self._record = await self._directory.record()
         self._checkpointed, self.info = manifest.step, await self._directory.info()
+        if seconds := self._target.step_seconds:
+            self.info = replace(self.info, seconds_left=(self.info.steps - self.info.step) * seconds)
+        if isinstance(backend, NumPyBackend):
+            backend.interrupt = self._interrupt
+
+    def _interrupt(self) -> None:
+        self._require_open()
+        if perf_counter() > self._paused_at + PAUSE_SECONDS:
+            raise _PausedError
 
     async def _reload(self) -> None:
         """A tab can lose its device by going to the background, and with it the steps since a checkpoint."""
@@ -124,43 +148,59 @@ class Run:
     async def _advance(self, stop: int, on_metrics: Callback, on_step: Callback) -> None:
         trainer, settings = self._trainer, self._settings
         due = perf_counter() + self._interval
-        while trainer.steps < stop and not self._pausing:
+        while trainer.steps < stop and self._paused_at == math.inf:
             ahead = [
                 every - trainer.steps % every
                 for every in (settings.log_every, settings.checkpoint_every)
                 if every
             ]
-            await self._run_steps(
-                min(stop - trainer.steps, *ahead, math.ceil(QUEUE_SECONDS / self._step_seconds))
-            )
+            count = min(stop - trainer.steps, *ahead, math.ceil(QUEUE_SECONDS / self._step_seconds))
+            if not await self._run_steps(count):
+                break
             on_step(self.info)
             if trainer.steps % settings.log_every == 0 or trainer.steps == settings.steps:
                 self.history.append(await self._measure())
-                self._recent = []
+                self._recent, self.info = [], replace(self.info, loss=self.history[-1].loss)
                 on_metrics(self.history[-1])
             every = settings.checkpoint_every
             if trainer.steps % every == 0 if every else perf_counter() > due:
                 await self._checkpoint()
                 due = perf_counter() + self._interval
         await self._checkpoint()
-        if not (saved := await self._directory.saved()) or saved.step != trainer.steps:
+        untouched = stop > 0 and not trainer.steps  # A saved model would keep `start` from beginning again.
+        if not untouched and (not (saved := await self._directory.saved()) or saved.step != trainer.steps):
             await self._target.save(self._directory)
-        self.info = await self._directory.info()
+        self.info = replace(await self._directory.info(), seconds_left=self.info.seconds_left)
 
-    async def _run_steps(self, steps: int) -> None:
+    async def _run_steps(self, steps: int) -> bool:
+        """Whether it took them all."""
         self._require_open()
-        start = perf_counter()
-        for _ in range(steps):
-            await self._trainer.step(*self._batches[self._trainer.steps])
-        self.info = replace(self.info, step=self._trainer.steps)
-        done = await self._trainer.metrics()
+        trainer, start, stop = self._trainer, perf_counter(), self._trainer.steps + steps
+        with suppress(_PausedError):
+            while trainer.steps < stop:
+                await trainer.step(*self._batches[trainer.steps])
+        self.info = replace(self.info, step=trainer.steps)
+        done = await trainer.metrics()
         self._recent += [[each.loss, each.accuracy, each.gradient_norm] for each in done if not each.skipped]
+        if trainer.steps < stop:
+            return False
         self._step_seconds = max((perf_counter() - start) / steps, 1e-6)
+        self.info = replace(self.info, seconds_left=self._seconds_left(), advised_lr=None)
+        return True
+
+    def _seconds_left(self) -> float:
+        left = self._settings.steps - self._trainer.steps
+        return left * (self._step_seconds + self._log_seconds / self._settings.log_every)
 
     async def _measure(self) -> Metrics:
-        settings, step = self._settings, self._trainer.steps
+        settings, step, start = self._settings, self._trainer.steps, perf_counter()
         loss, accuracy, norm = np.mean(self._recent or [[math.nan] * 3], axis=0).tolist()
-        validation = await self._trainer.evaluate(*self._validation) if self._validation else None
+        validation = sample = None
+        with suppress(_PausedError):
+            validation = await self._trainer.evaluate(*self._validation) if self._validation else None
+            sample = await self._previewer.generate()
+        # The first log point also compiles the sample's programs.
+        self._log_seconds = perf_counter() - start if self.history or not self._target.on_gpu else 0
         return Metrics(
             step=step,
             steps=settings.steps,
@@ -172,15 +212,13 @@ class Run:
             learning_rate=self._trainer.hparams.rate(step),
             tokens_per_second=self._batches.rows * settings.context / self._step_seconds,
             memory_bytes=self._target.nbytes,
-            seconds_left=(settings.steps - step) * self._step_seconds,
-            sample=await self._previewer.generate(),
+            seconds_left=self._seconds_left(),
+            sample=sample,
         )
 
     async def _checkpoint(self) -> None:
         trainer, start = self._trainer, perf_counter()
-        if await self._directory.record() != self._record:
-            self.close()
-            raise RequestError(f"The run {self.info.name} was deleted or replaced meanwhile. Start it again.")
+        await self._require_unchanged()
         if trainer.steps == self._checkpointed:
             return
         manifest = CheckpointManifest(
@@ -196,6 +234,24 @@ class Run:
         if name in self._trainer.weights and not np.abs(values).max() < DIVERGED_WEIGHT:
             raise self._trainer.not_finite()
         return values
+
+    async def _with_advice(self, error: DivergedError) -> DivergedError:
+        rate = float(f"{min(self._settings.lr / 10, SAFE_RATE):.2g}")
+        self.info = replace(self.info, advised_lr=rate)
+        with suppress(SourceError):  # The error matters more than its note.
+            await self._directory.note_divergence(Divergence(self._checkpointed, rate))
+        return DivergedError(
+            f"{error} You can resume from step {self._checkpointed:,} at a rate of {rate:g}."
+        )
+
+    async def _require_unchanged(self) -> None:
+        """The lock does not keep out a later `Run` of this process, or a user who deletes the folder."""
+        if await self._directory.record() != self._record:
+            self.close()
+            raise RequestError(f"The run {self.info.name} was deleted or replaced meanwhile. Start it again.")
+        if (last := await self._directory.manifest()) and last.step > self._trainer.steps:
+            self.close()
+            raise RequestError(f"The run {self.info.name} has gone on elsewhere meanwhile. Resume it again.")
 
     def _require_open(self) -> None:
         if self._closed:

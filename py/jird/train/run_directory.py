@@ -17,11 +17,13 @@ from jird.errors import CheckpointError, RequestError, UnsupportedError
 from jird.graph import Array
 from jird.io.directory import Directory
 from jird.io.files import parse_json
+from jird.train.lock import RunLock
 from jird.train.results import RunInfo
 from jird.weights import safetensors
 
 VERSION = 1
 RUN, RECORD, SAVED, MANIFEST = "jird-run", "run.json", "saved.json", "checkpoint.json"
+DIVERGED = "diverged.json"
 CHECKPOINT = re.compile(r"jird-checkpoint-(\d+)")
 PART_BYTES = 64 << 20  # of a file of tensors, which is in memory while it is written
 TEXT_FILES = (
@@ -46,6 +48,7 @@ class RunRecord:
     chats: bool = False  # whether the data has any
     notices: list[str] = field(default_factory=list)
     created: float = field(default_factory=time.time)
+    data: str = ""  # the names of the first few files
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,13 @@ class SavedModel:
     nbytes: int = 0
 
 
-Document = TypeVar("Document", RunRecord, CheckpointManifest, SavedModel)
+@dataclass(frozen=True)
+class Divergence:
+    checkpoint: int  # the step of the last one before it. A later one shows that the run has recovered.
+    advised_lr: float
+
+
+Document = TypeVar("Document", RunRecord, CheckpointManifest, SavedModel, Divergence)
 
 
 class RunDirectory:
@@ -76,6 +85,7 @@ class RunDirectory:
             raise RequestError(f"A run is named by its folder, or in a browser by a string, not by {name!r}.")
         self.root = host.open_directory(name)
         self.start = self.root / RUN
+        self.lock = RunLock(self.root)
 
     async def record(self) -> RunRecord | None:
         return await _read(self.start, RECORD, RunRecord)
@@ -118,7 +128,7 @@ class RunDirectory:
         whole = replace(manifest, parts=list(parts), nbytes=sum(sizes.values()))
         await _write(folder, MANIFEST, whole)
         for step in await self._steps():
-            if step < manifest.step:  # a later one may be that of another tab
+            if step < manifest.step:
                 await self._checkpoint(step).delete()
 
     async def read_checkpoint(self, manifest: CheckpointManifest) -> AsyncIterator[tuple[str, Array]]:
@@ -148,17 +158,22 @@ class RunDirectory:
             await self.root.put(name, data)
         await _write(self.start, SAVED, SavedModel(step, other_bytes + sum(map(len, files.values()))))
 
+    async def note_divergence(self, divergence: Divergence) -> None:
+        await _write(self.start, DIVERGED, divergence)
+
     async def model_files(self) -> list[str]:
         return sorted(filter(MODEL_FILE.fullmatch, await self.root.names()))
 
     async def info(self) -> RunInfo:
         record, manifest, saved = await self.require_record(), await self.manifest(), await self.saved()
+        step, diverged = manifest.step if manifest else 0, await _read(self.start, DIVERGED, Divergence)
+        losses = [each["loss"] for each in manifest.history[-1:]] if manifest else []
         return RunInfo(
             name=self.root.label,
             source=self.root.source if saved else None,
             model=record.model,
             adapter=record.adapter,
-            step=manifest.step if manifest else 0,
+            step=step,
             steps=record.settings.get("steps", 0),
             context=record.settings.get("context", 0),
             parameters=record.parameters,
@@ -166,6 +181,9 @@ class RunDirectory:
             updated=(manifest or record).created,
             saved_step=saved.step if saved else None,
             notices=tuple(record.notices),
+            data=record.data,
+            loss=losses[0] if losses else None,
+            advised_lr=diverged.advised_lr if diverged and diverged.checkpoint == step else None,
         )
 
     async def delete(self) -> None:

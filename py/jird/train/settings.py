@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from jird.train.hyperparameters import OPTIMIZERS, Hyperparameters
 from jird.weights import DTYPES
 
 Callback = Callable[[Any], object]
+Choice = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None  # of columns, perhaps by file
 
 ARCHITECTURES = ("llama", "qwen3", "nanogpt-v1", "nanogpt-v2")
 SIZES: dict[str, dict[str, Any]] = {
@@ -92,7 +93,7 @@ class Settings:
     recompute: bool = False
     seed: int = 0
     validation: float | None = None
-    column: str | None = None
+    column: Choice = None
     log_every: int = 0
     checkpoint_every: int | None = None
     prompt: str | None = None
@@ -172,6 +173,28 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _value(name, value) for name, value in options.items() if value is not None}
 
 
+def checked_choice(column: object) -> str | list[str] | dict[str, str | list[str]]:
+    """The option `column` in JSON's types."""
+
+    def names(given: object, least: int) -> str | list[str]:
+        if isinstance(given, str):
+            return given
+        if (
+            isinstance(given, list | tuple)
+            and least <= len(given) <= 2
+            and all(type(n) is str for n in given)
+        ):
+            return list(given)
+        raise RequestError(
+            'column must be a name such as "text", a pair such as ["Frage", "Antwort"], '
+            f"or a mapping from files' names to those, not {column!r:.200}."
+        )
+
+    if isinstance(column, Mapping):
+        return {str(file): names(given, 0) for file, given in column.items()}
+    return names(column, 1)
+
+
 def callback(name: str, given: Callback | None) -> Callback:
     if not (given is None or callable(given)):
         raise RequestError(f"{name} must be a function, not {given!r}.")
@@ -194,6 +217,8 @@ def _value(name: str, value: Any) -> Any:
         if type(value) is bool:
             return value
         wanted = "true or false"
+    elif name == "column":
+        return checked_choice(value)
     elif name == "train_layers":
         if isinstance(value, list | tuple | range) and value and all(type(each) is int for each in value):
             return list(value)

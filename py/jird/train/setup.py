@@ -2,16 +2,13 @@
 
 import hashlib
 import json
-import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
-from jird.errors import CheckpointError, RequestError
+from jird.errors import RequestError
 from jird.graph import F32
 from jird.io.files import MemoryFolder
 from jird.results import Progress
@@ -21,26 +18,27 @@ from jird.text.processor import TextProcessor
 from jird.text.tokenizer.learn import learn_tokenizer
 from jird.train import scratch
 from jird.train.base import BaseModel
-from jird.train.batches import Examples, context_needed, encode_chat, encode_text
-from jird.train.data import Corpus, DataError, read_corpus, split
+from jird.train.batches import Examples
+from jird.train.data import Corpus, read_corpus
+from jird.train.encoding import PIECE
+from jird.train.examples import DEFAULT_CONTEXT, FEW_CHATS, make_examples
 from jird.train.previews import Previewer
 from jird.train.results import RunEstimate
 from jird.train.run import Run, open_run
 from jird.train.run_directory import RunDirectory, RunRecord
-from jird.train.settings import CHANGEABLE, Settings, callback, checked
+from jird.train.settings import CHANGEABLE, Callback, Settings, callback, checked
 from jird.train.target import TrainingTarget
 from jird.weights import safetensors
 from jird.weights.sources import Source, open_source
 
 DATA = "data.safetensors"
-DEFAULT_CONTEXT, LONGEST_CHAT = 256, 512  # tokens, in a fine-tune that is given no context
-FEW_CHATS = 50  # with fewer, none is held out by default: each may be the only example of its fact
 
 
 async def start(
     data: object,
     *,
     out: str | os.PathLike[str],
+    resume: bool = True,
     token: str | None = None,
     on_progress: Callable[[Progress], object] | None = None,
     on_estimate: Callable[[RunEstimate], object] | None = None,
@@ -49,53 +47,26 @@ async def start(
     """Prepares a run in the folder `out`, or in a browser under that name. `train` takes its steps.
 
     If `out` has a run of the same data and options, that one goes on from its last checkpoint.
+    With `resume=False`, any run there is refused.
     """
-    settings, directory, report = (
-        Settings.of(options),
-        RunDirectory(out),
-        callback("on_progress", on_progress),
-    )
-    report_estimate = callback("on_estimate", on_estimate)
-    report(Progress("data"))
-    corpus = await read_corpus(data, settings.column)
-    given = checked(options)
-    changes = {name: given.pop(name) for name in CHANGEABLE if name in given}
-    request = _digest(given, corpus)
-    last = (
-        await directory.manifest()
-        if (record := await directory.record()) and record.request == request
-        else None
-    )
-    # A run that has ended would ignore a change.
-    if last and (last.step < last.settings["steps"] or changes.items() <= last.settings.items()):
-        return await resume(out, token=token, on_progress=on_progress, **changes)
-    await directory.require_free()
-
-    report(Progress("files"))
-    files = {} if settings.base else _new_model(settings, corpus)
-    base = await _open_base(settings, files, token)
-    try:
-        text_processor, chat_files = await _text_processor(base, settings, bool(corpus.chats))
-        if settings.base and not settings.lora:
-            base.require_floats()
-            files = await base.text_files() | chat_files
-        settings, examples, validation, notices = _examples(corpus, text_processor, base, settings)
-        sets = {"training": examples, "validation": validation}
-        arrays = {
-            f"{name}.{part}": array for name, each in sets.items() for part, array in vars(each).items()
-        }
-        files[DATA] = safetensors.encode(arrays)
-
-        async def begin(target: TrainingTarget) -> None:
-            report_estimate(target.estimate)
-            model, nbytes = str(base.name or settings.arch), sum(map(len, files.values()))
-            facts = bool(settings.lora), target.parameters, nbytes, asdict(target.settings)
-            await directory.begin(RunRecord(model, *facts, request, bool(corpus.chats), notices), files)
-
-        previewer = Previewer(text_processor, settings, bool(corpus.chats))
-        return await open_run(directory, base, settings, (examples, validation), previewer, report, begin)
-    finally:
-        base.folder.origin.release()
+    settings, directory = Settings.of(options), RunDirectory(out)
+    report, report_estimate = callback("on_progress", on_progress), callback("on_estimate", on_estimate)
+    if type(resume) is not bool:
+        raise RequestError(f"resume must be true or false, not {resume!r:.60}.")
+    async with directory.lock.writing(keep=True):
+        if (record := await directory.record()) and not resume:
+            raise RequestError(f"There is a run named {out} already. Choose another name, or delete that.")
+        report(Progress("data"))
+        corpus = await read_corpus(data, settings.column)
+        given = checked(options)
+        changes = {name: given.pop(name) for name in CHANGEABLE if name in given}
+        request = _digest(given, corpus)
+        last = await directory.manifest() if record and record.request == request else None
+        # A run that has ended would ignore a change.
+        if last and (last.step < last.settings["steps"] or changes.items() <= last.settings.items()):
+            return await _reopen(directory, changes, token, report)
+        await directory.require_free()
+        return await _create(directory, corpus, settings, request, token, report, report_estimate)
 
 
 async def resume(
@@ -107,7 +78,75 @@ async def resume(
 ) -> Run:
     """Opens a run at its last checkpoint. It needs none of the files that it was started with."""
     directory, report = RunDirectory(name), callback("on_progress", on_progress)
-    record = await directory.require_record()
+    await directory.require_record()
+    async with directory.lock.writing(keep=True):
+        return await _reopen(directory, changes, token, report)
+
+
+async def estimate(*, token: str | None = None, **options: Any) -> RunEstimate:
+    """What `start` would train, take up and fetch, as far as that is known without the data."""
+    settings = Settings.of(options)
+    base = await _open_base(settings, {} if settings.base else _config(settings, settings.vocab), token)
+    base.folder.origin.release()
+    context = settings.context or min(DEFAULT_CONTEXT, base.network(F32).max_context)
+    with closing(await open_backend(settings.device)) as backend:
+        return TrainingTarget(
+            base, replace(settings, context=context).with_data_defaults(FEW_CHATS), backend
+        ).estimate
+
+
+async def _create(
+    directory: RunDirectory,
+    corpus: Corpus,
+    settings: Settings,
+    request: str,
+    token: str | None,
+    report: Callback,
+    report_estimate: Callback,
+) -> Run:
+    chats = bool(corpus.chats)
+    if settings.base:
+        report(Progress("files"))
+    files = {} if settings.base else _new_model(settings, corpus)
+    base = await _open_base(settings, files, token)
+    try:
+        text_processor, chat_files = await _text_processor(base, settings, chats)
+        if settings.base and not settings.lora:
+            base.require_floats()
+            files = await base.text_files() | chat_files
+        settings, examples, validation, notices = await make_examples(
+            corpus, text_processor, base, settings, report
+        )
+        sets = {"training": examples, "validation": validation}
+        files[DATA] = safetensors.encode(
+            {f"{name}.{part}": array for name, each in sets.items() for part, array in vars(each).items()}
+        )
+
+        async def begin(target: TrainingTarget) -> None:
+            report_estimate(target.estimate)
+            record = RunRecord(
+                model=str(base.name or settings.arch),
+                adapter=bool(settings.lora),
+                parameters=target.parameters,
+                nbytes=sum(map(len, files.values())),
+                settings=asdict(target.settings),
+                request=request,
+                chats=chats,
+                notices=[*corpus.notices, *notices],
+                data=corpus.label,
+            )
+            await directory.begin(record, files)
+
+        previewer = Previewer(text_processor, settings, chats)
+        return await open_run(directory, base, settings, (examples, validation), previewer, report, begin)
+    finally:
+        base.folder.origin.release()
+
+
+async def _reopen(
+    directory: RunDirectory, changes: dict[str, Any], token: str | None, report: Callback
+) -> Run:
+    record, name = await directory.require_record(), directory.root.label
     if not record.settings:
         raise RequestError(f"{name} is a merged model, and has no run to resume.")
     last, saved = await directory.manifest(), await directory.saved()
@@ -129,18 +168,6 @@ async def resume(
         return await open_run(directory, base, settings, (examples, validation), previewer, report)
     finally:
         base.folder.origin.release()
-
-
-async def estimate(*, token: str | None = None, **options: Any) -> RunEstimate:
-    """What `start` would train, take up and fetch, as far as that is known without the data."""
-    settings = Settings.of(options)
-    base = await _open_base(settings, {} if settings.base else _config(settings, settings.vocab), token)
-    base.folder.origin.release()
-    context = settings.context or min(DEFAULT_CONTEXT, base.network(F32).max_context)
-    with closing(await open_backend(settings.device)) as backend:
-        return TrainingTarget(
-            base, replace(settings, context=context).with_data_defaults(FEW_CHATS), backend
-        ).estimate
 
 
 async def _open_base(settings: Settings, files: dict[str, bytes], token: str | None) -> BaseModel:
@@ -183,62 +210,14 @@ def _config(settings: Settings, vocabulary: int) -> dict[str, bytes]:
     return {"config.json": json.dumps(scratch.config(str(settings.arch), *sizes, vocabulary)).encode()}
 
 
-def _examples(
-    corpus: Corpus, text_processor: TextProcessor, base: BaseModel, settings: Settings
-) -> tuple[Settings, Examples, Examples, list[str]]:
-    """The settings with what the data decides, the examples to train and to validate on, and any notice."""
-    fraction = 0.1 if settings.validation is None else settings.validation
-    few = settings.validation is None and len(corpus.chats) < FEW_CHATS
-    texts = split([encode_text(text, text_processor) for text in corpus.texts], fraction, settings.seed)
-    encoded = [
-        [list(encode_chat(chat, text_processor)) for chat in part]
-        for part in split(corpus.chats, 0 if few else fraction, settings.seed, whole=True)
-    ]
-    chats = [[tokens for chat in part for tokens in chat] for part in encoded]
-    network = base.network(F32)
-    longest_text = min(sum(map(len, texts[0])), DEFAULT_CONTEXT)
-    longest = max([longest_text, *(min(len(tokens), LONGEST_CHAT) for part in chats for tokens in part)])
-    context = settings.context or min(-(-max(longest, 1) // 16) * 16, network.max_context)
-    examples, validation = (Examples.cut(*parts, context) for parts in zip(texts, chats, strict=True))
-    if not examples:
-        raise DataError("The data has nothing to learn: no text, and no reply that follows a message.")
-    if (
-        highest := max(np.maximum(e.tokens, ~e.tokens).max(initial=0) for e in (examples, validation))
-    ) >= network.vocabulary:
-        raise CheckpointError(
-            f"The tokenizer of {base.name} gives the id {highest}, which is outside the model's vocabulary."
-        )
-    prompt = _default_prompt(corpus) if settings.prompt is None else settings.prompt
-    needs = [max(map(context_needed, chat)) for part in encoded for chat in part]
-    notices = list(_truncation_notices(needs, context, network.max_context if base.name else math.inf))
-    return (
-        replace(settings, context=context, prompt=prompt).with_data_defaults(len(examples)),
-        examples,
-        validation,
-        notices,
-    )
-
-
-def _truncation_notices(needs: list[int], context: int, most: float) -> Iterator[str]:
-    """Yields a notice if any chat is longer than the context."""
-    if cut := sum(need > context for need in needs):
-        remedy = f"Give a context of {max(needs):,}, or shorten" if max(needs) <= most else "Shorten"
-        yield (
-            f"The context of {context:,} tokens is too short for {cut:,} of the chats. Such a chat is cut "
-            f"into pieces, so a reply may be learned without its question. {remedy} the chats."
-        )
-
-
-def _default_prompt(corpus: Corpus) -> str:
-    """The first question in the data, or its first few words."""
-    if corpus.chats:
-        asked = (each["content"] for chat in corpus.chats for each in chat if each["role"] == "user")
-        return str(next(asked, "Hello"))[:1000]
-    return " ".join(corpus.texts[0].split(maxsplit=3)[:3])[:24]
-
-
 def _digest(options: dict[str, Any], corpus: Corpus) -> str:
-    digest = hashlib.sha256()
-    for part in (options, *corpus.texts, *corpus.chats):
-        digest.update(json.dumps(part, sort_keys=True).encode())
+    """Of each part as JSON. Runs store it, so it must not change."""
+    digest = hashlib.sha256(json.dumps(options, sort_keys=True).encode())
+    for text in corpus.texts:
+        digest.update(b'"')
+        for start in range(0, len(text), PIECE):
+            digest.update(json.dumps(text[start : start + PIECE])[1:-1].encode())
+        digest.update(b'"')
+    for chat in corpus.chats:
+        digest.update(json.dumps(chat, sort_keys=True).encode())
     return digest.hexdigest()

@@ -43,13 +43,20 @@ async def remove(name: Name) -> None:
     """Deletes a run with its checkpoint and its saved model, if it is still there."""
     directory = RunDirectory(name)
     if await directory.start.names():
-        await directory.delete()
+        async with directory.lock.writing():
+            await directory.delete()
 
 
 async def merge(adapter: Name, *, out: Name, base: Name | None = None, token: str | None = None) -> str:
     """Saves a model with an adapter added into its weights, and gives what `jird.load` takes to open it."""
     directory = RunDirectory(out)
-    await directory.require_free()
+    async with directory.lock.writing():
+        await directory.require_free()
+        await _merge(adapter, directory, base, token)
+    return directory.root.source
+
+
+async def _merge(adapter: Name, directory: RunDirectory, base: Name | None, token: str | None) -> None:
     model = await BaseModel.open(open_source(adapter if base is None else base, token=token))
     try:
         checkpoint = model.checkpoint
@@ -78,17 +85,18 @@ async def merge(adapter: Name, *, out: Name, base: Name | None = None, token: st
         await model.save(directory, 0, files, changed, read)
     finally:
         model.folder.origin.release()
-    return directory.root.source
 
 
 async def archive(name: Name) -> AsyncGenerator[bytes, None]:
     """A run's saved model as a zip, a member at a time."""
     directory, sink = RunDirectory(name), Tail()
     await directory.require_record()
-    if not await directory.saved():
+    if not (saved := await directory.saved()):
         raise RequestError(f"The run {name} has saved no model yet. Resume it, then let it end or pause it.")
     with zipfile.ZipFile(sink, "w") as zipped:
         for file in await directory.model_files():
             zipped.writestr(file, await directory.file(directory.root, file))
             yield sink.take()
+        if await directory.saved() != saved:
+            raise RequestError(f"The run {name} saved a newer model meanwhile. Download it again.")
     yield sink.take()

@@ -10,6 +10,7 @@ import numpy as np
 
 from jird import host
 from jird.compiler import Backend
+from jird.compiler.numpy_backend import numpy_flops
 from jird.errors import ContextError, DeviceError, RequestError
 from jird.graph import Array, Weight, in_order
 from jird.layers import Step
@@ -36,7 +37,7 @@ class TrainingTarget:
     """Chooses the first dtype and recomputation setting that fit. Nothing is allocated until `load`."""
 
     def __init__(self, base: BaseModel, settings: Settings, backend: Backend) -> None:
-        self.base = base
+        self.base, self.on_gpu = base, backend.on_gpu
         self.adapter: LoraAdapter | None = None
         if base.checkpoint.active:
             raise RequestError(f"{settings.base} has an adapter. Merge it in first, or start from its base.")
@@ -65,7 +66,13 @@ class TrainingTarget:
     @property
     def estimate(self) -> RunEstimate:
         download = self.base.folder.download_bytes(self.plan)
-        return RunEstimate(self.parameters, self.nbytes, download, self.settings)
+        seconds = self.step_seconds and self.step_seconds * self.settings.steps
+        return RunEstimate(self.parameters, self.nbytes, download, self.settings, seconds)
+
+    @property
+    def step_seconds(self) -> float | None:
+        """A guess, for the CPU."""
+        return None if self.on_gpu else self.trainer.step_flops / numpy_flops()
 
     @property
     def state_sizes(self) -> dict[str, int]:

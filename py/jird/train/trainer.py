@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jird.compiler import Backend
+from jird.compiler import Backend, NumPyBackend
 from jird.compiler.linker import Launch
 from jird.errors import RequestError, UnsupportedError
 from jird.graph import F32, Array, Slot, Tensor, Weight, in_order
 from jird.graph.gradients import NoRuleError
-from jird.graph.learning import SKIPPED, Feed, State
+from jird.graph.learning import SKIPPED, Feed, Squares, State
 from jird.graph.optimisers import Muon
 from jird.graph.sampling import scramble
 from jird.layers import HostLookup, Step
@@ -91,11 +91,17 @@ class Trainer(ModelRunner):
 
     def submits(self, outputs: Sequence[Tensor]) -> int:
         """A step of over a second goes in several submits, or a watchdog might end it."""
-        parameters = sum(math.prod(weight.shape) for weight in self.weights.values())
-        flops = 6 * parameters * self.hparams.batch * self.hparams.context
+        flops = 6 * self._size(self.weights) * self.hparams.batch * self.hparams.context
         flops += sum(each.flops for each in self.graphs.step if isinstance(each, Muon))
         is_step = list(outputs) == self.graphs.step
         return math.ceil(flops / (10 * self.backend.tuning.dispatch_flops)) if is_step else 1
+
+    @property
+    def step_flops(self) -> int:
+        """Of the matrix products. A frozen matrix needs no gradient of its own."""
+        hparams = self.hparams
+        per_token = (6 if hparams.recompute else 4) * self._size(self.weights) + 2 * self._size(self.trained)
+        return per_token * hparams.accumulation * hparams.batch * hparams.context
 
     def not_finite(self) -> DivergedError:
         return DivergedError(
@@ -142,8 +148,12 @@ class Trainer(ModelRunner):
             noise = int(scramble(stream ^ np.uint32(first))[0]) >> 8  # f32 holds 24 bits
             step = self.steps if first + hparams.batch == len(ids) else 0
             feed = np.array(Feed(loss_weight, noise, step, hparams.rate(self.steps)))
-            inputs = await self._batch(self.graphs.step, ids, targets, first)
-            await self.run(self.graphs.step, {self.graphs.feed: feed, **inputs})
+            try:
+                inputs = await self._batch(self.graphs.step, ids, targets, first)
+                await self.run(self.graphs.step, {self.graphs.feed: feed, **inputs})
+            except BaseException:
+                self._drop_step()
+                raise
 
     def metrics(self) -> Awaitable[list[StepMetrics]]:
         """The metrics of each step since the last call. The read is queued at once."""
@@ -186,6 +196,23 @@ class Trainer(ModelRunner):
         self.backend.write(self.graphs.state, values)
         self.steps = self._logged = int(State(*values).step)
         self._reads = []
+
+    def _size(self, names: Collection[str]) -> int:
+        return sum(math.prod(self.weights[name].shape) for name in names)
+
+    def _drop_step(self) -> None:
+        """Undoes an interrupted step. On the CPU it has only begun its sums. A GPU may be past that."""
+        self.steps -= 1
+        if not isinstance(backend := self.backend, NumPyBackend):
+            self._needs_reload = True
+            return
+        squares = {
+            node.home for node in in_order(self.graphs.step) if isinstance(node, Squares) and node.home
+        }
+        for total in (*self.graphs.gradients.values(), *squares):
+            backend.array(total)[...] = 0
+        state = backend.array(self.graphs.state)
+        state[:] = State(*state)._replace(loss=0, accuracy=0)
 
     def _check(self, ids: Array, targets: Array) -> None:
         assert ids.shape == targets.shape == (len(ids), self.hparams.context)

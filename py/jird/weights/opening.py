@@ -30,7 +30,7 @@ async def open_checkpoint(
     if await folder.origin.read(SETTINGS) is None:
         raise no_config(folder)
     adapter = await LoraAdapter.read(folder.origin)
-    base = _base(source, adapter, refresh)
+    base = await _base(source, adapter, refresh)
     folder = await CachedFolder.open(base, refresh, dtype)
     checkpoint = await _converted(folder, await Checkpoint.open(folder, await _weights_file(base, folder)))
     return folder, replace(checkpoint, adapters={"default": adapter}, active="default")
@@ -73,7 +73,7 @@ def _cached_weights(folder: CachedFolder) -> str | None:
     return files.pop() if len(files) == 1 and INDEX not in present else None
 
 
-def _base(source: Source, adapter: LoraAdapter, refresh: bool) -> Source:
+async def _base(source: Source, adapter: LoraAdapter, refresh: bool) -> Source:
     """A file from elsewhere does not get to choose an address, or a path on this computer."""
     if base := adapter.base:
         own = not source.origin.cacheable  # it was trained in this browser
@@ -81,10 +81,24 @@ def _base(source: Source, adapter: LoraAdapter, refresh: bool) -> Source:
         if own or on_hub or QUANTISED_ID.fullmatch(base) or (source.origin.on_disk and "://" not in base):
             with suppress(SourceError):  # such as a folder that has moved
                 return open_source(base, token=source.token, refresh=refresh)
+        if address := await _on_this_site(base):
+            return open_source(address, refresh=refresh)
     raise SourceError(
         f"{source.origin.label} is an adapter for {base or 'a model that it does not name':.200}. "
         "Load that model, and give this one as its `adapter`."
     )
+
+
+async def _on_this_site(base: str) -> str | None:
+    """The site's own copy of a base: its catalogue has that address, or that folder beside the page."""
+    models = await host.site_models()
+    for source in sorted(models, key=len, reverse=True):
+        path, address = source.removeprefix(".").strip("/"), models[source].rstrip("/")
+        if base.rstrip("/") == address or (
+            source.startswith((".", "/")) and base.rstrip("/").endswith(f"/{path}")
+        ):
+            return models[source]
+    return None
 
 
 async def _converted(folder: CachedFolder, checkpoint: Checkpoint) -> Checkpoint:

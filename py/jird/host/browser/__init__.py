@@ -1,9 +1,10 @@
 """Pyodide: `navigator.gpu`, `fetch` and storage, through js-ffi."""
 
 from jird.host.browser.audio import decode_audio
-from jird.host.browser.extras import load_packages, load_script
+from jird.host.browser.extras import load_packages, load_script, site_models
 from jird.host.browser.files import open_folder, open_hub, open_picked, picked_files
 from jird.host.browser.gpu import open_gpu
+from jird.host.browser.locks import try_lock
 from jird.host.browser.memory import memory_budget, memory_limit
 from jird.host.browser.storage import cache_get, cache_put, directories, open_directory, open_stores
 
@@ -23,4 +24,6 @@ __all__ = [
     "open_picked",
     "open_stores",
     "picked_files",
+    "site_models",
+    "try_lock",
 ]

@@ -5,6 +5,7 @@ Jird's worker has a table of their addresses. Any other Pyodide finds them on th
 
 import json
 import os
+from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,6 +49,16 @@ async def load_script(name: str) -> Any:
         return await importer(_address(path))
     except JsException as error:
         raise _unreachable(f"{name}.js", path, error) from error
+
+
+async def site_models() -> dict[str, str]:
+    """The address of each model in the site's catalogue, by its source as written there."""
+    with suppress(KeyError, TypeError, ValueError, JsException):  # a library's site need not have one
+        catalogue = urljoin(_assets()["worker.js"], "models.json")
+        return {
+            each["source"]: urljoin(catalogue, each["source"]) for each in json.loads(await _read(catalogue))
+        }
+    return {}
 
 
 async def _read(path: str) -> bytes:

@@ -11,3 +11,8 @@ async def load_packages(*names: str) -> None:
 
 async def load_script(name: str) -> Any:
     raise UnsupportedError(f"This needs {name}.js, and so works only in a browser.")
+
+
+async def site_models() -> dict[str, str]:
+    """Only a site has a catalogue."""
+    return {}

@@ -7,29 +7,57 @@ import re
 from typing import Any
 
 from jird import host
-from jird.documents.files import Allowance, DataError, decode, parsing, suffix
-from jird.documents.markup import word_to_html
+from jird.documents.excel import read_sheets
+from jird.documents.files import Allowance, DataError, decode, open_zip, parsing, suffix
+from jird.documents.markup import html_to_text, word_to_html
 from jird.documents.pdf import read_pages
 from jird.documents.progress import Reporter
-from jird.documents.tables import fold, read_table
+from jird.documents.reader import WEB_PAGES, WORKBOOKS, plain_text, require_readable
+from jird.documents.tables import read_table
 from jird.io.nesting import DEEPEST, too_deep
-from jird.train.data.rows import KNOWN_COLUMNS
+from jird.train.data.columns import KNOWN_COLUMNS
 
 TEXTS = (".txt", ".text", ".md", ".markdown")
 TABLES = (".csv", ".tsv")
 JSONS = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*TEXTS, *TABLES, *JSONS, ".pdf", ".docx", ".parquet", ".zip")
+SUFFIXES = (*TEXTS, *TABLES, *JSONS, *WORKBOOKS, ".pdf", ".docx", ".parquet", ".zip")
+SOURCES = (
+    ".asm .bat .c .cc .cjs .clj .cpp .cs .css .cu .cxx .dart .el .erl .ex .exs .f90 .fs .gd .glsl .go "
+    ".h .hpp .hs .ino .java .jl .js .jsx .kt .lisp .lua .m .mjs .ml .nim .pas .php .pl .ps1 .py .pyi .r .rb "
+    ".rs .rst .scala .scm .scss .sh .sql .svelte .swift .tex .toml .ts .tsx .vb .vue .wgsl .yaml .yml .zig"
+)
 
 _GAP = re.compile(r"[\s\ufeff]*")
 
 
-async def read_rows(name: str, data: bytes, column: str | None, allowance: Allowance) -> list[Any]:
-    """The rows of a file. A document is one row, which is its text."""
+def is_source(name: str) -> bool:
+    return suffix(name) in SOURCES.split() or suffix(name) in WEB_PAGES
+
+
+def is_listed(name: str) -> bool:
+    """Whether a file is read even if it is only found in a folder. Any other must be named, and be text."""
+    return suffix(name) in SUFFIXES or is_source(name)
+
+
+async def read_parts(name: str, data: bytes, chosen: set[str], allowance: Allowance) -> dict[str, list[Any]]:
+    """The rows of a file, or of each of its sheets, by name. `chosen` columns help to find a header."""
+    known = KNOWN_COLUMNS | chosen
+    if suffix(name) not in WORKBOOKS:
+        return {name: await _rows(name, data, known, allowance)}
+    open_zip(name, data, allowance)
+    sheets = await read_sheets(name, data, allowance, Reporter(), verbatim=True)
+    filled = {title: read_table(text, known, None) for title, text in sheets.items() if text}
+    if len(filled) < 2:
+        return {name: next(iter(filled.values()), [])}
+    return {f"{name}/{title}": rows for title, rows in filled.items()}
+
+
+async def _rows(name: str, data: bytes, known: set[str], allowance: Allowance) -> list[Any]:
+    """A document is one row, which is its text."""
     kind = suffix(name)
     if kind in TEXTS:
         return [decode(data)]
     if kind in TABLES:
-        known = KNOWN_COLUMNS | ({fold(column)} if column else set())
         return read_table(decode(data), known, "\t" if kind == ".tsv" else ",")
     if kind in JSONS:
         return _json(decode(data))
@@ -39,7 +67,8 @@ async def read_rows(name: str, data: bytes, column: str | None, allowance: Allow
         return [await _docx(name, data, allowance)]
     if kind == ".parquet":
         return await _parquet(name, data, allowance)
-    raise DataError(f"Jird does not read this kind of file. Save it as one of {', '.join(SUFFIXES)}.")
+    require_readable(kind)
+    return [html_to_text(plain_text(data)) if kind in WEB_PAGES else plain_text(data)]
 
 
 def _json(text: str) -> list[Any]:
