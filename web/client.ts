@@ -5,6 +5,7 @@ import { call, callLoader, locate, located } from "./python.ts";
 
 export { documents } from "./api/documents.ts";
 export * from "./api/openai.ts";
+export { runPython } from "./api/playground.ts";
 export { train } from "./api/training.ts";
 export { JirdError } from "./errors.ts";
 export { load } from "./model.ts";
@@ -20,8 +21,6 @@ export const deleteCached: typeof Jird.deleteCached = async (id) => {
 export const start: typeof Jird.start = async () => {
   await call("__name__"); // Any answer shows that Python runs.
 };
-export const runPython: typeof Jird.runPython = (code, options) =>
-  call("host.browser.playground:run", [code], options);
 
 /** A worker cannot ask for this, so it is the one thing that Python does not do. */
 export const persist: typeof Jird.persist = async () =>

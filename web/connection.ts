@@ -104,6 +104,9 @@ export class Connection {
     const handleOf = (value: object) => {
       const remote = remotes.get(value);
       if (remote?.connection.failure) throw remote.connection.failure;
+      if (remote && remote.connection !== this) {
+        throw named("RequestError", "Isolated code cannot reach a loaded model. Name its source in `models`.");
+      }
       return remote?.handle;
     };
     this.#worker.post(pack(message, handleOf));
@@ -111,7 +114,7 @@ export class Connection {
 
   #receive(message: WorkerMessage): void {
     if ("fatal" in message) {
-      this.#fail(message.fatal);
+      this.terminate(message.fatal);
       return;
     }
     this.running = true;
@@ -132,7 +135,8 @@ export class Connection {
     this.#worker.setBusy(this.#unanswered.size > 0);
   }
 
-  #fail(message: string): void {
+  /** Ends the worker, whatever it is doing. Every request rejects with `message`. */
+  terminate(message: string): void {
     this.failure ??= new JirdError(message);
     this.#worker.terminate();
     for (const queue of this.#waiting.values()) queue.error(this.failure);

@@ -13,6 +13,7 @@ import type {
 } from "./types/generation.js";
 import type { Inspection, InspectOptions, Prediction } from "./types/inspection.js";
 import type { Audio, SpeakOptions, TranscribeOptions, Transcript } from "./types/speech.js";
+import type { Metrics } from "./types/training.js";
 
 export * from "./types/documents.js";
 export * from "./types/embedding.js";
@@ -44,10 +45,19 @@ export function start(): Promise<void>;
  * Run Python in the worker, with `await` allowed at its top level. Gives the `repr` of the last line's value.
  * A model among `globals` is the Python one. What the code raises becomes a `PythonError` with its traceback.
  */
-export function runPython(
-  code: string,
-  options?: { globals?: Record<string, unknown>; onOutput?: (text: string) => void; signal?: AbortSignal },
-): Promise<string | null>;
+export function runPython(code: string, options?: PythonOptions): Promise<string | null>;
+
+export interface PythonOptions {
+  globals?: Record<string, unknown>;
+  onOutput?: (text: string) => void;
+  /** Gives the code a function `plot`, for `run.train(on_metrics=plot)`. */
+  onPlot?: (metrics: Metrics) => void;
+  /** Run in a new worker, which ends with the code. Then `signal` stops even a loop that never awaits. */
+  isolated?: boolean;
+  /** Globals for isolated code: models that are loaded into its worker. */
+  models?: Record<string, { source: Source } & LoadOptions>;
+  signal?: AbortSignal;
+}
 
 /** A report on this device, to paste into a bug. Its keys are in snake_case. */
 export function doctor(): Promise<Record<string, unknown>>;

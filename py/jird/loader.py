@@ -21,6 +21,7 @@ from jird.loading.plan import LoadOptions, LoadPlan
 from jird.loading.upload import upload
 from jird.model import Model
 from jird.models import ModelSpec, find_spec, unknown_settings
+from jird.models.base import trace_step
 from jird.results import Estimate, ModelInfo, Progress, Report, unreported
 from jird.runtime.backends import closed_on_failure, open_backend, require_gpu
 from jird.runtime.decoder import Decoder
@@ -55,13 +56,15 @@ async def load(
     kv_dtype: str = "auto",
     codec: str | os.PathLike[str] | None = None,
     local_files_only: bool = False,
+    arch: Callable[[int], object] | None = None,
 ) -> Model:
     """Loads a checkpoint from a Hub id, a URL or a local path.
 
     A model that is cached is loaded without the network, unless `refresh` asks to look for a newer one.
     With `local_files_only`, a model that is not completely cached is an error.
+    `arch` is the class of a model that was written with `jird.nn`.
     """
-    options = LoadOptions(dtype, kv_dtype, context, device)
+    options = LoadOptions(dtype, kv_dtype, context, device, arch)
     opened = open_source(source, revision, token, refresh)
 
     with downloading(opened.origin, on_progress, local_files_only, refresh) as report:
@@ -112,9 +115,10 @@ async def estimate(
     codec: str | os.PathLike[str] | None = None,
     local_files_only: bool = False,
     on_progress: Callable[[Progress], object] | None = None,
+    arch: Callable[[int], object] | None = None,
 ) -> Estimate:
     """What `load` would choose, fetch and take up. It reads no weight, and refuses what cannot fit."""
-    options = LoadOptions(dtype, kv_dtype, context, device)
+    options = LoadOptions(dtype, kv_dtype, context, device, arch)
     opened = open_source(source, revision, token)
     if gpu := None if device == "cpu" else await host.open_gpu():
         gpu.close()
@@ -139,8 +143,11 @@ async def plan_model(
     source: Source, options: LoadOptions, on_gpu: bool, refresh: bool = False
 ) -> tuple[ModelSpec, LoadPlan[Any], Checkpoint]:
     folder, checkpoint = await open_checkpoint(source, refresh, options.dtype)
-    spec = await find_spec(checkpoint)
-    plan = LoadPlan.of(folder, await _component(checkpoint, spec), options, on_gpu)
+    if options.arch is None:
+        component = await _component(checkpoint, spec := await find_spec(checkpoint))
+    else:
+        spec, component = await _custom_model(checkpoint, options.arch)
+    plan = LoadPlan.of(folder, component, options, on_gpu)
     if not refresh and await plan.is_stale():
         return await plan_model(source, options, on_gpu, refresh=True)
     return spec, plan, checkpoint
@@ -166,6 +173,16 @@ async def _component(checkpoint: Checkpoint, spec: ModelSpec) -> Component[Model
             from jird.speech.synthesizer import speech_synthesis_model
 
             return await speech_synthesis_model(checkpoint, spec)
+
+
+async def _custom_model(checkpoint: Checkpoint, arch: object) -> tuple[ModelSpec, Component[ModelRunner]]:
+    from jird.nn.architecture import Architecture
+
+    config = Config(checkpoint.config)
+    family, dtypes = Architecture.of(arch, config), ("f32", "q8")  # nothing says how it takes to fewer bits
+    return ModelSpec("", ""), Component(
+        config, await checkpoint.tensors(), family, trace_step, Decoder, dtypes
+    )
 
 
 async def _plan_codec(

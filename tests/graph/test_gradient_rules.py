@@ -10,9 +10,10 @@ from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_d
 
 from jird import graph as g
 from jird.compiler.synthetic import Synthetic
-from jird.graph.backward import After, Rows
+from jird.graph.backward import After, InputGradient, Rows
 from jird.graph.gradients import ELEMENTWISE, Tape
 from jird.graph.learning import CrossEntropy, Dropout, Feed, State
+from jird.graph.rows import Join, RowSum, Softmax
 from jird.graph.tensor import exp, softplus
 from training_oracle import full
 
@@ -67,12 +68,26 @@ async def test_elementwise(case):
     r = g.relu(x)
     y = g.silu(x * 3.0) * gain - g.gelu_tanh(x * 2.0) + r * r + g.maximum(x, gain)
     z = g.gelu(x) / (softplus(x * 4.0) + 1.0) + g.sigmoid(x) * g.tanh(x) + exp(g.minimum(x, gain))
+    z += g.Elementwise("log", x * x + 1.0) * g.Elementwise("sqrt", exp(gain))
     assert {node.function for node in g.in_order([y, z]) if node.inputs} == set(ELEMENTWISE)
     wanted = (
         F.silu(t * 3) * case[gain] - F.gelu(t * 2, approximate="tanh") + t.relu() ** 2 + t.maximum(case[gain])
     )
     wanted += F.gelu(t) / (F.softplus(t * 4) + 1) + t.sigmoid() * t.tanh() + t.minimum(case[gain]).exp()
-    await case.check(y + z, wanted)
+    await case.check(y + z, wanted + (t * t + 1).log() * case[gain].exp().sqrt())
+
+
+@pytest.mark.parametrize("width", [13, full(1), full(300)])
+async def test_sums_softmax_and_joins(case, width):
+    (x, t), number, gain = case.input(5, width), case.vector(1), case.vector(3)
+    y = Join(Softmax(x * 30.0 - 200.0) * number, RowSum(x) * gain, x)
+    parts = [(t * 30 - 200).softmax(-1) * case[number], t.sum(-1, keepdim=True) * case[gain], t]
+    await case.check(y, torch.cat(parts, -1))
+
+
+async def test_a_product_with_an_untransposed_matrix(case):
+    (x, t), weight = case.input(7, 19), case.matrix(19, 10)
+    await case.check(InputGradient(x, weight), t @ case[weight])
 
 
 @pytest.mark.parametrize("shape", [(35, 37, 71), full((300, 64, 8)), full((3, 130, 600))], ids=str)

@@ -32,6 +32,7 @@ from jird.graph import (
 BINDINGS = 8
 MAP_OPERANDS = 6
 EPILOGUE_OPERANDS = 2
+MAX_TERMS = 256  # in a formula's text, which doubles with each value that is read twice
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ class Map:
         """What must be bound, which numbers need not be."""
         sources = (source for node in self.nodes for source in node.inputs if not isinstance(source, Scalar))
         return list(dict.fromkeys(source for source in sources if source not in self.nodes))
+
+    @property
+    def terms(self) -> int:
+        """The ops in the tree's formula, where each is written out wherever it is read."""
+        counts: dict[Tensor, int] = {}
+        for node in reversed(self.nodes):
+            counts[node] = 1 + sum(counts.get(source, 0) for source in node.inputs)
+        return counts[self.nodes[0]]
 
 
 @dataclass(frozen=True)
@@ -211,7 +220,7 @@ class _Fusion:
                 continue  # Its operand could be one that the kernel holds only a value of.
             if isinstance(node, Elementwise | Permute) and alike and self.private(node, *tree.nodes):
                 larger = Map((*tree.nodes, node))
-                if len(larger.operands) <= MAP_OPERANDS:
+                if len(larger.operands) <= MAP_OPERANDS and larger.terms <= MAX_TERMS:
                     tree = larger
                     waiting.extend(node.inputs)
         return tree

@@ -31,6 +31,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "greater": lambda a, b: (a > b).astype(np.float32),
     "sin": np.sin,
     "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
     "softplus": lambda x: np.logaddexp(x, 0),
     "normal_cdf": normal_cdf,
     "sigmoid": sigmoid,

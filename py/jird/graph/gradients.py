@@ -5,7 +5,7 @@ What no trained weight needs is never run, since a program holds only what its o
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import pairwise
 from operator import add
@@ -18,6 +18,7 @@ from jird.graph.learning import Dropout
 from jird.graph.ops import Attention, Columns, Gather, LayerNorm, Linear, Permute, RMSNorm, Rope
 from jird.graph.recurrence import DeltaRule, ShortConvolution
 from jird.graph.rewrite import substitute
+from jird.graph.rows import Join, RowSum, Softmax
 from jird.graph.tensor import Constant, Elementwise, Tensor, Weight, exp, in_order, maximum, sigmoid, softplus
 
 
@@ -54,6 +55,8 @@ ELEMENTWISE: dict[str, Callable[..., tuple[Tensor, ...]]] = {
     "max": lambda dy, y, u, v: _chosen(dy, y, v),  # from y, so that ReLU's input need not be kept
     "min": lambda dy, y, u, v: _chosen(dy, v, y),
     "exp": lambda dy, y, x: (dy * y,),
+    "log": lambda dy, y, x: (dy / x,),
+    "sqrt": lambda dy, y, x: (dy / y * 0.5,),
     "softplus": lambda dy, y, x: (dy * sigmoid(x),),
     "sigmoid": lambda dy, y, x: (dy * (y - y * y),),
     "safe_tanh": lambda dy, y, x: (dy - dy * y * y,),
@@ -102,8 +105,16 @@ class Tape:
     def _rule(self, node: Tensor, dy: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each input with its gradient. That of a vector is yet to be summed over the tokens."""
         match node:
-            case Elementwise() if node.function in ELEMENTWISE and not _spreads_a_column(node):
-                yield from zip(node.inputs, ELEMENTWISE[node.function](dy, node, *node.inputs), strict=True)
+            case Elementwise() if node.function in ELEMENTWISE:
+                gradients = ELEMENTWISE[node.function](dy, node, *node.inputs)
+                for source, gradient in zip(node.inputs, gradients, strict=True):
+                    yield source, gradient if source.width == node.width else RowSum(gradient)
+            case RowSum():
+                yield node.x, dy * Constant(np.ones(node.x.width))
+            case Softmax():
+                yield node.x, node * (dy - RowSum(dy * node))
+            case Join():
+                yield from _side_by_side(dy, node.inputs)
             case Gather():
                 self._add(node.table, b.AddRows, dy, node.ids)
             case Linear():
@@ -111,6 +122,9 @@ class Tape:
                 self._add(node.weight, b.AddProducts, dy, node.x)
                 if node.bias:
                     yield node.bias, dy
+            case b.InputGradient():
+                yield node.dy, Linear(dy, node.weight)
+                self._add(node.weight, b.AddProducts, node.dy, dy)
             case RMSNorm():
                 yield node.x, b.NormGradient(node, dy)
                 if node.gain:
@@ -128,10 +142,7 @@ class Tape:
                     self.backwards[table] = Constant(table.value * np.repeat([1, -1], table.width // 2))
                 yield node.x, Rope(dy, self.backwards[table], node.size, node.adjacent)
             case Attention(causal=True):
-                joined, start = b.AttentionGradient(node, dy), 0
-                for source in (node.q, node.k, node.v):
-                    yield source, Columns(joined, start, source.width)
-                    start += source.width
+                yield from _side_by_side(b.AttentionGradient(node, dy), (node.q, node.k, node.v))
             case ShortConvolution():
                 yield node.x, ConvolutionGradient(node, dy)
                 yield node.taps, TapsGradient(node, dy)
@@ -170,8 +181,11 @@ def _delta_rule(node: DeltaRule, dy: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     yield beta_input, dlog_beta - dlog_beta * beta
 
 
-def _spreads_a_column(node: Elementwise) -> bool:
-    return any(x.inputs and x.shape != node.shape for x in node.inputs)
+def _side_by_side(joined: Tensor, sources: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    start = 0
+    for source in sources:
+        yield source, Columns(joined, start, source.width)
+        start += source.width
 
 
 def _name(node: Tensor) -> str:

@@ -127,8 +127,9 @@ class Elementwise(Tensor):
     def __init__(self, function: str, *operands: Tensor | float) -> None:
         tensors = [x if isinstance(x, Tensor) else Scalar(x) for x in operands]
         whole = max(tensors, key=lambda x: (len(x.shape), x.width))
-        assert all(x.shape in (whole.shape, (*whole.shape[:-1], 1), (whole.width,), (1,)) for x in tensors)
-        super().__init__(whole.shape, *tensors, cursor=whole.cursor)
+        rows, width = whole.shape[:-1], max(x.width for x in tensors)
+        assert all(x.shape[:-1] in (rows, ()) and x.width in (width, 1) for x in tensors)
+        super().__init__((*rows, width), *tensors, cursor=whole.cursor)
         self.function = function
         self.compute = FUNCTIONS[function]
 
@@ -152,6 +153,12 @@ def minimum(a: Tensor, b: Tensor | float) -> Tensor:
 
 def relu(x: Tensor) -> Tensor:
     return maximum(x, 0)
+
+
+def is_residual_sum(node: Tensor) -> bool:
+    """Whether the node adds two whole activations, as `x + branch(x)` does."""
+    whole = {source for source in node.inputs if source.inputs and source.shape == node.shape}
+    return isinstance(node, Elementwise) and node.function == "add" and len(whole) == 2
 
 
 def in_order(outputs: Iterable[Tensor], until: Container[Tensor] = ()) -> list[Tensor]:

@@ -55,6 +55,8 @@ class Step:
     `PagedCursor`, a cache or a state is a pool that sequences share, and its runner decides its size.
     """
 
+    feed: Slot | None = None  # set in a training step alone, where it has dropout's seed
+
     def __init__(self, context: int, cache_dtype: str | None, room: int = 0) -> None:
         self.context, self.cache_dtype = context, cache_dtype
         self.room = room  # the most bytes of the caches and the states; by default, those of one context

@@ -20,6 +20,7 @@ class LoadOptions:
     kv_dtype: str = "auto"
     context: int | None = None
     device: str = "auto"
+    arch: object = None  # the class of a model that was written with jird.nn
 
     def __post_init__(self) -> None:
         _require_one_of("dtype", self.dtype, "auto", *DTYPES)

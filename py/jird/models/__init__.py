@@ -13,7 +13,16 @@ from jird.results import Task
 from jird.weights import Checkpoint, Config, TensorInfo, Weights
 from jird.weights.sentence_modules import lists_pooling
 
-__all__ = ["REGISTRY", "Family", "LanguageModel", "ModelSpec", "find_family", "find_spec", "unknown_settings"]
+__all__ = [
+    "CUSTOM",
+    "REGISTRY",
+    "Family",
+    "LanguageModel",
+    "ModelSpec",
+    "find_family",
+    "find_spec",
+    "unknown_settings",
+]
 
 
 class Family(Protocol):
@@ -81,6 +90,7 @@ REGISTRY = {
     "whisper": ModelSpec("whisper", "Whisper", "transcribe"),
     "moonshine": ModelSpec("moonshine", "Moonshine", "transcribe"),
 }
+CUSTOM = "jird_nn"  # the model_type of a model that its user wrote
 _KANI = ModelSpec("kani", "Kani", "speak")  # its model_type is lfm2
 
 _VISION_PREFIXES = ("model.visual.", "model.vision_model.", "model.vision_tower.", "vision_tower.")
@@ -121,6 +131,11 @@ def find_family(config: Config) -> Family:
 
 
 def _look_up(config: Config) -> ModelSpec:
+    if config.get("model_type") == CUSTOM:
+        raise UnsupportedError(
+            "This model was written with jird.nn, and its files hold no code. Load it from Python, and give "
+            "its class: jird.load(name, arch=TheClass). It cannot be the base of another run."
+        )
     if isinstance(name := config.get("model_type"), str) and name in REGISTRY:
         return REGISTRY[name]
     raise _refusal(config)

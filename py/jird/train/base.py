@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, Self
 
-from jird.errors import UnsupportedError
+from jird.errors import RequestError, UnsupportedError
 from jird.graph import Array, Format
 from jird.loading.component import language_model
-from jird.models import LanguageModel, find_family
+from jird.models import CUSTOM, LanguageModel, find_family
+from jird.nn.architecture import Architecture
 from jird.train import scratch
 from jird.train.run_directory import TEXT_FILES, RunDirectory, in_parts
+from jird.train.settings import CustomArch
 from jird.weights import Checkpoint, Config, TensorInfo, Weights, safetensors
 from jird.weights.cache import CachedFolder
 from jird.weights.checkpoint import INDEX
@@ -26,13 +28,20 @@ class BaseModel:
     checkpoint: Checkpoint
     config: dict[str, Any]
     tensors: dict[str, TensorInfo]
+    custom: Architecture | None = None  # if the user wrote the model
 
     @classmethod
-    async def open(cls, source: Source, fresh: bool = False) -> Self:
+    async def fresh(cls, source: Source, arch: str | None) -> Self:
+        """A model that has a config, and no weights yet."""
         folder, checkpoint = await open_checkpoint(source, refresh=False)
         config = dict(checkpoint.config)
-        if fresh:
-            return cls(None, folder, checkpoint, config, scratch.tensors(config))
+        custom = _custom(arch, Config(config)) if config["model_type"] == CUSTOM else None
+        return cls(None, folder, checkpoint, config, custom.tensors if custom else scratch.tensors(config), custom)
+
+    @classmethod
+    async def open(cls, source: Source) -> Self:
+        folder, checkpoint = await open_checkpoint(source, refresh=False)
+        config = dict(checkpoint.config)
         component = await language_model(checkpoint)
         config |= component.config.values
         ignored = "lm_head.weight" if config.get("tie_word_embeddings") else None  # it would go stale
@@ -41,7 +50,7 @@ class BaseModel:
 
     def network(self, format: Format) -> LanguageModel:
         config = Config(self.config)
-        return find_family(config)(config, Weights(self.tensors, format))
+        return (self.custom or find_family(config))(config, Weights(self.tensors, format))
 
     def require_floats(self) -> None:
         if self.checkpoint.gguf or any(each.encoding for each in self.tensors.values()):
@@ -90,3 +99,19 @@ class BaseModel:
         finally:
             self.folder.origin.release()
         await directory.save(step, files, sum(sizes.values()))
+
+
+def _custom(arch: str | None, config: Config) -> Architecture:
+    """The user's model, which must compute what it did when its run started."""
+    if not isinstance(arch, CustomArch):
+        raise RequestError(
+            f"This run trains a model that was written with jird.nn, and stores no code. "
+            f"Resume it from Python, and give its class: arch={arch}."
+        )
+    custom = Architecture.of(arch.build, config)
+    if custom.digest != config.get("forward_digest"):
+        raise RequestError(
+            f"{arch} has changed since this run started. Choose another name for the new version, "
+            "or delete the run with train.remove."
+        )
+    return custom

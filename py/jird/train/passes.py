@@ -25,6 +25,7 @@ from jird.graph import backward as b
 from jird.graph.backward_recurrence import DeltaGradient
 from jird.graph.learning import CrossEntropy, Dropout
 from jird.graph.rewrite import substitute
+from jird.graph.tensor import is_residual_sum
 from jird.models import LanguageModel
 from jird.models.rewritten import Rewritten
 
@@ -69,8 +70,7 @@ def residual_stream(x: Tensor) -> list[Tensor]:
 
 def _adds_a_branch(x: Tensor) -> bool:
     """The sum of a token's embedding and its position's does not."""
-    activations = {source for source in x.inputs if source.inputs and source.shape == x.shape}
-    return _is_sum(x) and len(activations) == 2 and not all(isinstance(each, Gather) for each in activations)
+    return is_residual_sum(x) and not all(isinstance(each, Gather) for each in x.inputs)
 
 
 def with_dropout(x: Tensor, feed: Slot, dropout: float, layer_drop: float) -> Tensor:
@@ -79,6 +79,8 @@ def with_dropout(x: Tensor, feed: Slot, dropout: float, layer_drop: float) -> Te
     def drop(x: Tensor, site: int, rate: float, whole: bool = False) -> Tensor:
         return Dropout(x, feed, Constant(np.array([2 * site + whole])), rate, whole) if rate else x
 
+    if not (dropout or layer_drop):
+        return x
     stream = residual_stream(x)
     changed, layer = {stream[0]: drop(stream[0], 0, dropout)}, 0
     sums = (pair for pair in pairwise(stream) if _is_sum(pair[1]))

@@ -11,6 +11,7 @@ from jird.errors import RequestError
 from jird.keywords import require_known
 from jird.layers.attention import MAX_HEAD_DIM
 from jird.train.hyperparameters import OPTIMIZERS, Hyperparameters
+from jird.nn.architecture import name_of
 from jird.weights import DTYPES
 
 Callback = Callable[[Any], object]
@@ -57,6 +58,12 @@ FROM_SCRATCH = ("arch", "size", "layers", "width", "heads", "tokenizer", "vocab"
 FINE_TUNING = ("revision", "lora", "lora_alpha", "train_layers", "dtype")
 # What may differ when a run goes on from a checkpoint.
 CHANGEABLE = ("lr", "clip", "recompute", "log_every", "checkpoint_every", "prompt", "sample_tokens", "device")
+
+
+class CustomArch(str):
+    """`arch` for a model of the user's own. A run stores only this name, and never the class in `build`."""
+
+    build: object
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,9 @@ class Settings:
             rank = given.get("lora", 0)
             tuning = {"lr": 5e-4 if rank else 5e-5, "lora_alpha": 2 * rank, "weight_decay": 0.0}
             return cls(**tuning | given)
+        sizes = [name for name in ("layers", "width", "heads") if name in given]
+        if sizes and isinstance(given.get("arch"), CustomArch):
+            raise RequestError(f"{sizes[0]} is for a preset, and {given['arch']} sets its own. Omit it.")
         size = given.get("size", "small")
         preset: dict[str, Any] = dict(SIZES[size], arch="llama", size=size, tokenizer="bpe", steps=1000)
         width = given.get("width", preset["width"])
@@ -202,6 +212,10 @@ def callback(name: str, given: Callback | None) -> Callback:
 
 
 def _value(name: str, value: Any) -> Any:
+    if name == "arch" and callable(value):
+        arch = CustomArch(name_of(value))
+        arch.build = value
+        return arch
     if name in RANGES:
         least, most = RANGES[name]
         whole = isinstance(least, int)
@@ -210,7 +224,7 @@ def _value(name: str, value: Any) -> Any:
             return int(value) if whole else float(value)
         wanted = f"a {'whole ' * whole}number from {least:,} to {most:,}"
     elif name in CHOICES:
-        if value in CHOICES[name]:
+        if value in CHOICES[name] or isinstance(value, CustomArch):
             return value
         wanted = f"one of {', '.join(CHOICES[name])}"
     elif name in ("mixed_precision", "recompute", "orthograd"):

@@ -11,6 +11,7 @@ from typing import Any
 from jird.errors import RequestError
 from jird.graph import F32
 from jird.io.files import MemoryFolder
+from jird.nn.architecture import Architecture
 from jird.results import Progress
 from jird.runtime.backends import open_backend
 from jird.text import ChatTemplate
@@ -26,7 +27,7 @@ from jird.train.previews import Previewer
 from jird.train.results import RunEstimate
 from jird.train.run import Run, open_run
 from jird.train.run_directory import RunDirectory, RunRecord
-from jird.train.settings import CHANGEABLE, Callback, Settings, callback, checked
+from jird.train.settings import CHANGEABLE, Callback, CustomArch, Settings, callback, checked
 from jird.train.target import TrainingTarget
 from jird.weights import safetensors
 from jird.weights.sources import Source, open_source
@@ -64,7 +65,7 @@ async def start(
         last = await directory.manifest() if record and record.request == request else None
         # A run that has ended would ignore a change.
         if last and (last.step < last.settings["steps"] or changes.items() <= last.settings.items()):
-            return await _reopen(directory, changes, token, report)
+            return await _reopen(directory, changes | {"arch": settings.arch}, token, report)
         await directory.require_free()
         return await _create(directory, corpus, settings, request, token, report, report_estimate)
 
@@ -157,7 +158,7 @@ async def _reopen(
     if settings.base:
         base = await BaseModel.open(open_source(settings.base, settings.revision, token))
     else:
-        base = await BaseModel.open(Source(directory.start.source, directory.start, None), fresh=True)
+        base = await BaseModel.fresh(Source(directory.start.source, directory.start, None), settings.arch)
     try:
         text_processor, _ = await _text_processor(base, settings, record.chats)
         previewer = Previewer(text_processor, settings, record.chats)
@@ -172,7 +173,7 @@ async def _reopen(
 
 async def _open_base(settings: Settings, files: dict[str, bytes], token: str | None) -> BaseModel:
     if not settings.base:
-        return await BaseModel.open(Source("", MemoryFolder("the new model", files), None), fresh=True)
+        return await BaseModel.fresh(Source("", MemoryFolder("the new model", files), None), settings.arch)
     return await BaseModel.open(open_source(settings.base, settings.revision, token))
 
 
@@ -206,6 +207,9 @@ def _new_model(settings: Settings, corpus: Corpus) -> dict[str, bytes]:
 
 
 def _config(settings: Settings, vocabulary: int) -> dict[str, bytes]:
+    if isinstance(settings.arch, CustomArch):
+        custom = Architecture(settings.arch.build, vocabulary, settings.context)
+        return {"config.json": json.dumps(custom.config).encode()}
     sizes = settings.layers, settings.width, settings.heads, settings.context
     return {"config.json": json.dumps(scratch.config(str(settings.arch), *sizes, vocabulary)).encode()}
 

@@ -39,6 +39,7 @@ class TrainingGraphs:
             weight: [_like(weight, name) for name in (["m"] if weight in self.by_muon else ["m", "v"])]
             for weight in trained
         }
+        tables.feed = self.feed
         x = passes.with_dropout(network(self.ids, tables), self.feed, hparams.dropout, hparams.layer_drop)
         self.step = self._update(self._backward(x))
         if hparams.precision == "mixed":

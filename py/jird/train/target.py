@@ -96,6 +96,9 @@ class TrainingTarget:
         for name, array in self.adapter.arrays.items() if self.adapter else ():
             trainer.write(name, array)
         for name in () if self.base.name else trainer.trained:
+            if self.base.custom:
+                trainer.write(name, self.base.custom.initial(name, settings.seed))
+                continue
             shape = trainer.weights[name].shape
             trainer.write(name, scratch.initial(name, shape, settings.layers, settings.seed))
         await backend.check()

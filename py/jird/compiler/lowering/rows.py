@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from jird.compiler.fusion import Map
 from jird.compiler.lowering.builder import THREADS, Builder, Operands, ceil, lowers
 from jird.graph import Columns, Last, LayerNorm, Permute, Positions, RMSNorm, Tensor
+from jird.graph.rows import Join, RowSum, Softmax
 
 
 @lowers(Map)
@@ -36,10 +37,38 @@ def permute(builder: Builder, node: Permute) -> None:
     emit_map(builder, node, "x_at(at, u32(order_at(0u, column)))", operands)
 
 
+@lowers(Join)
+def join(builder: Builder, node: Join) -> None:
+    operands: Operands = {}
+    formula, start = "", 0
+    for index, part in enumerate(node.inputs):
+        operands[f"part{index}"] = builder.view(part)
+        value = f"part{index}_at(at, min(column - {start}u, {part.width - 1}u))"
+        formula = f"select({formula}, {value}, column >= {start}u)" if formula else value
+        start += part.width
+    emit_map(builder, node, formula, operands)
+
+
 def emit_map(builder: Builder, node: Tensor, formula: str, operands: Operands) -> None:
     operands["out"] = builder.view(node)
-    grid = (ceil(node.width, 4 * THREADS), node.shape[1])
-    builder.emit("rows/map", node, grid, operands, {"formula": formula, "width": node.width})
+    across = ceil(node.width, 4 * THREADS)
+    constants: dict[str, Hashable] = {"formula": formula, "width": node.width}
+    if node.shape[1:]:
+        builder.emit("rows/map", node, (across, node.shape[1]), operands, constants)
+    else:  # a formula of vectors alone
+        builder.launch("rows/map", (across, 1, 1), operands, constants | {"tokens": 1})
+
+
+@lowers(RowSum, Softmax)
+def reduce_row(builder: Builder, node: RowSum | Softmax) -> None:
+    operands: Operands = {"x": builder.view(node.x)}
+    constants: dict[str, Hashable] = {
+        "formula": builder.epilogue(node, operands),
+        "width": node.x.width,
+        "lanes": builder.lanes(ceil(node.x.width, 16)),
+        "softmax": isinstance(node, Softmax),
+    }
+    builder.emit("rows/reduce_row", node, (1, node.shape[1]), operands, constants)
 
 
 @lowers(RMSNorm, LayerNorm)
