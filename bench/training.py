@@ -16,7 +16,8 @@ from compare import HERE, report
 
 NANOGPT = "@genai-fi/nanogpt@1.3.0", "bf789fc364d58e93b10233487ba1f17b944cb62128c1190a1b1ba6ee774830ae"
 ARCHIVE = kit.KIT / "nanogpt.tgz"
-SECONDS = "5"
+SECONDS, PATIENCE = "5", "60"
+BOOK, GOAL = "web/page/static/extras/samples/moby-dick.txt", "1.8"  # a loss for each character
 
 
 def compare(work: Path, shape: str) -> None:
@@ -28,6 +29,9 @@ def compare(work: Path, shape: str) -> None:
     for precision in "f32", "mixed":
         sizes = json.dumps(report(f"Jird {precision}", *jird, "time", precision)["sizes"])
         report(f"nanogpt {precision}", work / "node", HERE / "nanogpt.mjs", work, precision, SECONDS, sizes)
+    report("Jird to a loss", *jird, "reach", f"/checkout/{BOOK}", GOAL)
+    nanogpt = [work / "node", HERE / "nanogpt.mjs", work, "mixed", PATIENCE, sizes, kit.ROOT / BOOK, GOAL]
+    report("nanogpt to a loss", *nanogpt)
     report("Jird f32 portable", *jird, "time", "f32", "portable")
     save_base(work / "base", shape, work / "tokenizer")
     report(f"{shape} LoRA", *jird, "fine-tune", f"{files.serve(work)}/base")

@@ -2,6 +2,7 @@
 
 check
 time f32|mixed [portable]
+reach TEXT LOSS
 fine-tune URL
 """
 
@@ -11,11 +12,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from jird import host
+from jird import host, train
 from jird.compiler import Backend, NumPyBackend
 from jird.diagnostics import train_bench as speed
 from jird.runtime.backends import open_backend
@@ -33,6 +36,7 @@ CHECKS = [
     ("nanogpt-v1", ODD, replace(PLAIN, dropout=0.1, layer_drop=0.1, label_smoothing=0.1), 1e-3),
     ("llama", ODD, replace(PLAIN, precision="mixed"), 2e-2),
     ("qwen3", ODD, replace(PLAIN, accumulation=2, recompute=True), 1e-3),
+    ("llama", ODD, replace(PLAIN, optimizer="muon", orthograd=True), 1e-3),
     ("nanogpt-v2", speed.SIZES | {"layers": 1}, Hyperparameters(steps=3, batch=4, context=128), 1e-3),
 ]
 
@@ -56,6 +60,33 @@ async def check() -> dict[str, float]:
 
 async def time(precision: str) -> dict[str, object]:
     return await speed.bench("gpu", profile=True, precision=precision)
+
+
+async def reach(text: str, goal: str) -> dict[str, object]:
+    """A default run on characters, until its training loss is down to `goal`. Compiling is not counted."""
+    options: dict[str, Any] = {
+        "arch": "nanogpt-v2",
+        "size": "medium",
+        "tokenizer": "char",
+        "sample_tokens": 0,
+    }
+    with closing(await train.start([Path(text)], out=Path("/tmp/reach"), log_every=20, **options)) as run:
+        marks: list[tuple[float, train.Metrics]] = []
+
+        def note(metrics: train.Metrics) -> None:
+            marks.append((perf_counter(), metrics))
+            if metrics.loss <= float(goal):
+                run.pause()
+
+        await run.train(on_metrics=note)
+    (start, first), (end, last) = marks[0], marks[-1]
+    seconds = (end - start) * last.step / (last.step - first.step)
+    return {
+        "loss": last.loss,
+        "validation_loss": last.validation_loss,
+        "steps": last.step,
+        "seconds": seconds,
+    }
 
 
 async def fine_tune(url: str) -> dict[str, object]:
@@ -90,6 +121,7 @@ async def main() -> None:
     tasks: dict[str, Callable[..., Awaitable[object]]] = {
         "check": check,
         "time": time,
+        "reach": reach,
         "fine-tune": fine_tune,
     }
     print(json.dumps(await tasks[task](*arguments)))

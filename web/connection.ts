@@ -105,7 +105,10 @@ export class Connection {
       const remote = remotes.get(value);
       if (remote?.connection.failure) throw remote.connection.failure;
       if (remote && remote.connection !== this) {
-        throw named("RequestError", "Isolated code cannot reach a loaded model. Name its source in `models`.");
+        throw named(
+          "RequestError",
+          "Isolated code cannot reach a loaded model. Name its source in `models`.",
+        );
       }
       return remote?.handle;
     };

@@ -1,4 +1,4 @@
-"""Python in a browser: on pages with none of our JavaScript, in PyScript, and in the site's playground."""
+"""Python in a browser: on pages with none of our JavaScript, and in PyScript."""
 
 import json
 import tarfile
@@ -69,47 +69,6 @@ def test_pyscript_runs_jird_on_the_main_thread(visit, web_root, address, wheel):
         shown = page.locator("script-py > div, .py-error").first
         expect(shown).to_be_visible()
         assert shown.text_content() == "<img src=x>Hello Hello cpu"
-
-
-def test_the_playgrounds_program_is_stored_as_a_json_string(new_app):
-    """Every later release must read this key."""
-    app = new_app()
-    app.page.evaluate("(text) => localStorage.setItem('jird:playground-1', text)", r'"print(\"é\")\n"')
-    app.page.reload()
-    app.open("Python")
-    expect(app.page.get_by_label("Program")).to_have_value('print("é")\n')
-    app.page.get_by_label("Program").fill("6 * 7")
-    assert app.page.evaluate("localStorage.getItem('jird:playground-1')") == '"6 * 7"'
-
-
-@pytest.mark.full
-def test_the_playground_runs_python_against_the_model(new_app):
-    app = new_app(python=True)
-    app.start("./models/scripted/")
-    app.wait_for_model()
-    app.open("Python")
-
-    def run(code=None):
-        if code:
-            app.page.get_by_label("Program").fill(code)
-        app.button("Run").click()
-        expect(app.button("Run")).to_be_visible()
-        return app.region("Output").locator("pre").all_text_contents()
-
-    assert run() == ["<img src=x>Hello"]
-    app.button("Example: Next token").click()
-    assert run()[0].startswith("100.0%  '<think>'\n")
-    app.button("Example: JSON").click()
-    assert run()[0].startswith("{'name': "), "the grammar library must load under the page's policy"
-    printed, failure = run("print(model.info.family)\nraise SystemExit(3)")
-    assert printed == "llama\n" and failure.endswith("line 2, in <module>\nSystemExit: 3")
-
-    app.page.get_by_label("Program").fill("import asyncio\nprint('asleep')\nawait asyncio.sleep(999)")
-    app.button("Run").click()
-    expect(app.region("Output")).to_contain_text("asleep")
-    app.button("Stop").click()
-    expect(app.error).to_have_text("Stopped.")
-    assert run("6 * 7") == ["42"]
 
 
 @pytest.mark.full

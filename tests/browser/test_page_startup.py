@@ -74,7 +74,7 @@ def test_what_the_first_release_left_in_web_storage_still_applies(new_app):
     expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
     app.button("Close").click()
     app.open("Python")
-    expect(page.get_by_label("Program")).to_have_value("print('mine')")
+    expect(page.locator(".cm-content")).to_have_text("print('mine')")
 
     page.evaluate(
         """(values) => {

@@ -149,6 +149,71 @@ def test_the_same_on_webgpu(visit, address, browser):
 
 
 @pytest.mark.full
+def test_the_form_starts_a_new_run_and_a_diverged_one_is_offered_a_lower_rate(new_app):
+    app, options = new_app("#/train", python=True), {"Steps": 30, "Vocabulary": 300, "Name": "test"}
+    start_run(app, upload("tale.txt", TALE.encode()), SMALLEST | options)
+    assert status(app, "^Finished") == 30
+    app.button("All runs").click()
+    listed = app.region("Your runs").get_by_role("listitem")
+    expect(listed).to_contain_text([re.compile(r"^test.*30 steps · Loss \d\.\d\d.*20\d\d.* · tale\.txt")])
+    before = listed.text_content()
+
+    app.page.get_by_text("More options").click()
+    app.page.get_by_label("Learning rate").fill("1e9")
+    expect(app.page.get_by_text("so this one will be test-2")).to_be_visible()
+    app.button("Train").click()
+    expect(app.page.get_by_text("This run diverged")).to_be_visible()
+    app.page.screenshot(path="/tmp/shot-diverged.png", full_page=True)
+    app.button("Resume at 0.003").click()
+    expect(app.error).to_be_hidden()
+    assert status(app, "^Finished") == 30
+    app.button("All runs").click()
+    expect(listed).to_have_text([re.compile("^test-2.*Loss"), before])
+    app.page.screenshot(path="/tmp/shot-runs.png", full_page=True)
+
+
+@pytest.mark.full
+def test_a_second_tab_is_told_that_the_run_is_in_use(new_app):
+    first = new_app("#/train", python=True)
+    (second := first.page.context.new_page()).goto(first.page.url)
+    start = """async (text) => {
+      const { train } = await import("./jird.js");
+      const options = { out: "shared", size: "tiny", batch: 1, steps: 9, sampleTokens: 0 };
+      window.started = train.start([{ text }], options).then((run) => run.train({ steps: 2 }));
+      window.started = started.then(({ step }) => `step ${step}`, String);
+    }"""
+    pages = [first.page, second]
+    for page in pages:
+        page.evaluate("async () => (await import('./jird.js')).start()")
+    for page in pages:
+        page.evaluate(start, TALE)
+    (refusal, loser), (steps, winner) = sorted(
+        ((p.evaluate("started"), p) for p in pages), key=lambda x: x[0]
+    )
+    assert "is in use in another tab" in refusal and steps == "step 2"
+    winner.close()
+    loser.evaluate(start, TALE)
+    assert loser.evaluate("started") == "step 4"
+
+
+@pytest.mark.full
+def test_without_webgpu_a_long_run_is_announced_and_can_be_left_at_once(new_app):
+    app = new_app("#/train", python=True)
+    app.page.get_by_label("Large").check()
+    expect(app.page.get_by_text(re.compile(r"this would take \d+ hours"))).to_be_visible()
+    start_run(app, upload("tale.txt", TALE.encode()), {})
+    status(app, r"^Step 0 of 1,000 · \d+ hours left")
+    app.button("Pause").click()
+    expect(app.page.locator("#run-status")).to_contain_text("Paused", timeout=30_000)
+    app.button("Resume").click()
+    status(app, "^Step 0")
+    app.button("Cancel").click()
+    expect(app.button("Open tale")).to_be_visible(timeout=30_000)
+    app.button("Open tale").click()
+    expect(app.page.locator("#run-status")).to_contain_text("Paused", timeout=30_000)
+
+
+@pytest.mark.full
 def test_runs_that_were_cut_off(new_app):
     app = new_app("#/train", python=True)
     app.page.evaluate(CUT_OFF, TALE)
@@ -196,19 +261,25 @@ def test_files_of_every_library_then_inspecting(new_app, tiny):
         "<i>.csv": "English;German\r\nGood morning.;Grüß Gott.".encode("utf-8-sig"),
     }
     app.pick("Add files", [upload(*file) for file in files.items()])
-    shows(app, page.get_by_label("Column with the text"))
+    shows(app, columns := page.get_by_role("group", name="Columns of <i>.csv"))
     assert data.get_by_role("listitem").locator("small").all_text_contents() == [
-        "it is unclear which column holds the text. Choose one of 'English', 'German'.",
+        "it is unclear which column holds the text. Choose one of 'English', 'German', "
+        "or two for a question and its answer.",
         "its JSON is nested more than 200 deep. Give a list of texts or of records.",
         f"{len(TEXTS[0])} characters",
         f"{len(TEXTS[1])} characters",
         f"4 texts · {len(''.join(TEXTS))} characters · from text",
     ]
     expect(app.button("Train")).to_be_disabled()
+    expect(page.get_by_text("<i>.csv and 1 other file cannot be trained on yet")).to_be_visible()
     app.button("Remove d.json").click()
     app.button("Remove c.parquet").click()
-    page.get_by_label("Column with the text").select_option("German")
+    columns.get_by_label("Text or question").select_option("German")
     expect(data.locator("blockquote")).to_have_text("Grüß Gott.")
+    columns.get_by_label("Answer").select_option("English")
+    expect(data.locator("blockquote")).to_have_text("user: Grüß Gott. assistant: Good morning.")
+    check_access(app)
+    page.screenshot(path="/tmp/shot-data.png", full_page=True)
     expect(app.button("Train")).to_be_enabled()
     app.button("Use Moby-Dick").click()
     expect(data).to_contain_text("Herman Melville")
@@ -236,8 +307,9 @@ def test_files_of_every_library_then_inspecting(new_app, tiny):
     page.get_by_label("Layer", exact=True).select_option(label="2")
     page.get_by_label("Head", exact=True).select_option(label="3")
     shown = page.get_by_role("listbox", name="Tokens, by attention").get_by_role("option").all()
-    probabilities = [float(token.get_attribute("title").strip("<%")) / 100 for token in shown]
+    probabilities = [float(token.locator("small").text_content().strip("<%")) / 100 for token in shown]
     assert probabilities == pytest.approx(output.attentions[1][0, 2, -1].tolist(), abs=0.006)
+    expect(page.locator(".axis.rows > *").first).to_have_text("<")
     expect(app.region("Layers")).to_have_attribute("aria-busy", "false")
     last = app.region("Layers").locator(".probability").last.text_content()
     assert last == page.get_by_role("list", name="Candidates").get_by_role("button").first.text_content()
@@ -252,10 +324,22 @@ def test_fine_tuning_a_model_of_the_catalogue(new_app):
     options = {"Steps": 80, "Learning rate": 0.01, "Sample length, in tokens": 4}
     start_run(app, upload("quiz.csv", b"Question;Answer\nWho digs?;A jird."), options)
     assert status(app, "^Finished") == 80
-    assert "adapter_config.json" in downloaded(app).namelist()
+    adapter = downloaded(app)
     app.settings({"Temperature": "0", "Longest reply, in tokens": "20"})
     app.button("Chat").click()
     assert app.ask("Who digs?") == "A jird."
+
+    # For someone else, whose copy of the site is elsewhere
+    elsewhere = io.BytesIO()
+    with zipfile.ZipFile(elsewhere, "w") as copy:
+        for name in adapter.namelist():
+            copy.writestr(name, adapter.read(name).replace(b"http://127.0.0.1", b"https://school.invalid"))
+    assert b"school.invalid" in zipfile.ZipFile(elsewhere).read("adapter_config.json")
+    other = new_app("#/models", python=True)
+    other.settings({"Temperature": "0", "Longest reply, in tokens": "20"})
+    other.pick("Open files", upload("quiz.zip", elsewhere.getvalue()))
+    other.wait_for_model()
+    assert other.ask("Who digs?") == "A jird."
 
 
 @pytest.mark.full

@@ -1,4 +1,4 @@
-"""Models that are written once, for `jird.nn` or for `torch_nn`. Each function takes that, and gives a class."""
+"""Models that are written once, for `jird.nn` or for `torch_nn`. Each function gives a class."""
 
 import random
 

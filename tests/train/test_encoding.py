@@ -31,7 +31,8 @@ PEAK = """
 import asyncio, resource, sys
 from jird import RequestError, train
 def peak(file):
-    asyncio.run(train.start(file, out=file + ".run", size="tiny", tokenizer=sys.argv[3], device="cpu")).close()
+    options = {"size": "tiny", "tokenizer": sys.argv[3], "device": "cpu"}
+    asyncio.run(train.start(file, out=file + ".run", **options)).close()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 print(-peak(sys.argv[1]) + peak(sys.argv[2]))
 """

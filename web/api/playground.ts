@@ -9,14 +9,18 @@ const RUN = "host.browser.playground:run";
 
 export const runPython: typeof Jird.runPython = async (code, { models, ...options } = {}) => {
   if (!options.isolated) {
-    if (models) throw named("RequestError", "`models` is for isolated code. Put a loaded model in `globals`.");
+    if (models)
+      throw named("RequestError", "`models` is for isolated code. Put a loaded model in `globals`.");
     return call(RUN, [code], options);
   }
   options.signal?.throwIfAborted();
   const [python, globals] = [new Remote(new Connection()), { ...options.globals }];
   try {
     for (const [name, { source, ...given }] of Object.entries(models ?? {})) {
-      globals[name] = await python.call("load", [locate(source)], { ...located(given), signal: options.signal });
+      globals[name] = await python.call("load", [locate(source)], {
+        ...located(given),
+        signal: options.signal,
+      });
     }
     return await python.call(RUN, [code], { ...options, globals });
   } finally {

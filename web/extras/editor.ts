@@ -2,7 +2,13 @@
 
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { pythonLanguage } from "@codemirror/lang-python";
-import { bracketMatching, HighlightStyle, indentOnInput, indentUnit, syntaxHighlighting } from "@codemirror/language";
+import {
+  bracketMatching,
+  HighlightStyle,
+  indentOnInput,
+  indentUnit,
+  syntaxHighlighting,
+} from "@codemirror/language";
 import { EditorView, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 
@@ -34,14 +40,25 @@ export interface Editor {
 }
 
 /** In a shadow root, where CodeMirror adopts its styles. The content security policy refuses a style element. */
-export function mount(host: HTMLElement, label: string, text: string, onText: (text: string) => void): Editor {
+export function mount(
+  host: HTMLElement,
+  label: string,
+  text: string,
+  onText: (text: string) => void,
+): Editor {
   const root = host.attachShadow({ mode: "open" });
   const view = new EditorView({
     root,
     parent: root,
     doc: text,
     extensions: [
-      [pythonLanguage, syntaxHighlighting(colours), indentUnit.of("    "), indentOnInput(), bracketMatching()],
+      [
+        pythonLanguage,
+        syntaxHighlighting(colours),
+        indentUnit.of("    "),
+        indentOnInput(),
+        bracketMatching(),
+      ],
       [theme, lineNumbers(), highlightActiveLine(), history()],
       // Ctrl+Enter is left to the page, which runs the program.
       keymap.of([...defaultKeymap.filter(({ key }) => key !== "Mod-Enter"), ...historyKeymap, indentWithTab]),

@@ -16,7 +16,7 @@ export namespace train {
   /** What a run would find in each file. One that it would refuse has a `problem`. */
   function describe(
     files: TrainingData,
-    options?: { column?: string; signal?: AbortSignal },
+    options?: { column?: ColumnChoice; signal?: AbortSignal },
   ): Promise<DataFile[]>;
   /** A run's log points, up to its last checkpoint. */
   function history(name: string): Promise<Metrics[]>;
@@ -34,6 +34,11 @@ export namespace train {
 export type TrainingData =
   File | File[] | FileList | readonly ({ text: string } | { messages: readonly object[] })[];
 
+/** The column of a text, or those of a question and its answer. */
+export type Columns = string | readonly string[];
+/** For all files, or by a file's name, where "*" stands for the rest and `[]` leaves a file out. */
+export type ColumnChoice = Columns | Record<string, Columns>;
+
 export interface DataFile {
   name: string;
   texts: number;
@@ -41,7 +46,7 @@ export interface DataFile {
   characters: number;
   /** Those that `column` could name. */
   columns: string[];
-  /** The one that was read. */
+  /** What was read. */
   column: string | null;
   preview: string;
   /** What was left out, and why. */
@@ -55,6 +60,8 @@ export interface TrainProgress extends Omit<Progress, "phase"> {
 }
 
 export interface StartOptions extends ResumeOptions {
+  /** With `false`, any run that has this name is refused. */
+  resume?: boolean;
   /** Called once the data is read, and before any weight is fetched. */
   onEstimate?: (estimate: RunEstimate) => void;
 }
@@ -77,7 +84,9 @@ export interface TrainOptions {
   heads?: number;
   tokenizer?: "bpe" | "char";
   vocab?: number;
-  /** The model to fine-tune, in place of all from `arch` to `vocab`: a string that `load` takes. */
+  /** The standard deviation of the first weights. */
+  initStd?: number;
+  /** The model to fine-tune, in place of all from `arch` to `initStd`: a string that `load` takes. */
   base?: string;
   revision?: string;
   /** The rank of an adapter, which is trained in place of the base. */
@@ -91,6 +100,9 @@ export interface TrainOptions {
   batch?: number;
   accumulate?: number;
   steps?: number;
+  optimizer?: "muon" | "adamw";
+  /** Takes from each matrix's gradient its part along the weights. */
+  orthograd?: boolean;
   lr?: number;
   warmup?: number;
   weightDecay?: number;
@@ -103,8 +115,7 @@ export interface TrainOptions {
   seed?: number;
   /** The share of the data that is held out. */
   validation?: number;
-  /** The column of a table that holds the text. */
-  column?: string;
+  column?: ColumnChoice;
   logEvery?: number;
   checkpointEvery?: number;
   /** What sample text starts from. */
@@ -153,6 +164,14 @@ export interface RunInfo {
   savedStep: number | null;
   /** What a user should know about how the data is used, such as that chats are cut to fit the context. */
   notices: string[];
+  /** The names of its first few files. */
+  data: string;
+  /** At the last log point. */
+  loss: number | null;
+  /** The rate to resume with, if it has diverged since its last checkpoint. */
+  advisedLr: number | null;
+  /** While the run is open, from its first step on. */
+  secondsLeft: number | null;
 }
 
 export interface RunEstimate {
@@ -161,6 +180,8 @@ export interface RunEstimate {
   downloadBytes: number;
   /** The options with every default filled in. */
   options: Record<string, unknown>;
+  /** Roughly, for all steps on the CPU. null on a GPU, whose speed only a first step tells. */
+  seconds: number | null;
 }
 
 export interface Metrics {

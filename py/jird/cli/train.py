@@ -29,6 +29,7 @@ FLAGS: dict[str, dict[str, str | None]] = {
         "heads": None,
         "tokenizer": "by default bpe",
         "vocab": "the most tokens that the tokenizer may have",
+        "init_std": "the standard deviation of the first weights",
     },
     "fine-tuning": {
         "revision": "of a model on the Hub",
@@ -42,6 +43,7 @@ FLAGS: dict[str, dict[str, str | None]] = {
         "context": "tokens in a sequence",
         "batch": "sequences at once",
         "accumulate": "batches in a step",
+        "optimizer": "by default muon for a new model, and adamw for fine-tuning",
         "lr": "the peak learning rate",
         "warmup": "steps; by default 5%% of them",
         "weight_decay": None,
@@ -81,6 +83,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--columns", action="append", nargs="+", metavar=("FILE", "NAME"), help="the same, for one file"
     )
     run.add_argument("--mixed-precision", action="store_true", default=None, help="keep activations as f16")
+    run.add_argument(
+        "--orthograd", action="store_true", default=None, help="keep each gradient orthogonal to its matrix"
+    )
     run.add_argument("--recompute", action="store_true", default=None, help="save memory, at a cost in time")
 
 

@@ -66,7 +66,7 @@ async def untrained(arch: str, sizes: dict[str, int], hparams: Hyperparameters, 
     trainer = Trainer(scratch.network(config), hparams)
     await trainer.start(backend)
     for name, weight in trainer.weights.items():
-        trainer.write(name, scratch.initial(name, weight.shape, layers, hparams.seed))
+        trainer.write(name, scratch.initial(name, weight.shape, layers, hparams.seed, std=0.02))
     return trainer
 
 

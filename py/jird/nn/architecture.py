@@ -35,9 +35,9 @@ class Architecture:
         self.digest, self.parameters = self._examine(self.module, (1, 1))
         if self._examine(self._built(build), (2, 3))[0] != self.digest:
             raise ModelError(
-                f"{self.name} computes something else each time. It must not depend on the sizes of the batch "
-                "and token axes, which differ between training and generation. Random numbers belong in an "
-                "nn.Parameter, where they are saved."
+                f"{self.name} computes something else each time. It must not depend on the sizes of the "
+                "batch and token axes, which differ between training and generation. Random numbers belong "
+                "in an nn.Parameter, where they are saved."
             )
 
     @classmethod
@@ -101,8 +101,8 @@ class Architecture:
         is_computed = isinstance(logits, Tensor) and type(logits) is Tensor
         if not is_computed or logits.shape != (*ids.shape, self.vocabulary):
             raise ModelError(
-                f"{self.name}.forward must return logits [batch, tokens, {self.vocabulary}], a score for each "
-                f"token of the vocabulary, and it returned {logits!r:.60}.{_place(module.forward)}"
+                f"{self.name}.forward must return logits [batch, tokens, {self.vocabulary}], a score for "
+                f"each token of the vocabulary, and it returned {logits!r:.60}.{_place(module.forward)}"
             )
         assert isinstance(logits, Tensor)
         return logits
@@ -112,8 +112,8 @@ class Architecture:
             inspect.signature(build).bind(self.vocabulary)
         except (TypeError, ValueError):
             raise ModelError(
-                f"arch is called with the size of the vocabulary alone, as {self.name}(vocab), and cannot be. "
-                "Take that argument, and give any others a default."
+                f"arch is called with the size of the vocabulary alone, as {self.name}(vocab), and cannot "
+                "be. Take that argument, and give any others a default."
             ) from None
         if not isinstance(module := build(self.vocabulary), Module):
             raise ModelError(f"{self.name}(vocab) must be a jird.nn.Module, and it is {module!r:.60}.")

@@ -1,4 +1,4 @@
-"""The layers of `jird.nn`. Each holds its parameters, checks its input, and makes the op that families use."""
+"""The layers of `jird.nn`. Each holds its parameters, checks its input, and makes the families' own op."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -130,7 +130,7 @@ class RMSNorm(Module):
 class Attention(Module):
     """Causal self-attention with its four projections. Generation keeps its keys and values in a cache.
 
-    Groups of heads share `kv_heads` keys and values. With a `window`, a token sees that many, itself included.
+    Groups of heads share `kv_heads` keys and values. With a `window`, a token sees that many in all.
     `qk_norm`, such as `nn.RMSNorm`, is called with a head's width to make the norms of the queries and keys.
     """
 

@@ -141,8 +141,8 @@ class Tensor:
         matrix = other.T if isinstance(other, _Transposed) else other
         if not isinstance(matrix, Parameter) or len(matrix.shape) != 2:
             raise mistake(
-                f"Cannot compute {self} @ {other!r:.60}: the right side must be a Parameter that is a matrix, "
-                "or its transpose. Use nn.Attention to compare tokens."
+                f"Cannot compute {self} @ {other!r:.60}: the right side must be a Parameter that is a "
+                "matrix, or its transpose. Use nn.Attention to compare tokens."
             )
         if (node := activations("@", self)).width != other.shape[0]:
             raise mistake(f"Cannot compute {self} @ {other}: {node.width} is not {other.shape[0]}.")

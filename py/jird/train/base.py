@@ -36,7 +36,9 @@ class BaseModel:
         folder, checkpoint = await open_checkpoint(source, refresh=False)
         config = dict(checkpoint.config)
         custom = _custom(arch, Config(config)) if config["model_type"] == CUSTOM else None
-        return cls(None, folder, checkpoint, config, custom.tensors if custom else scratch.tensors(config), custom)
+        return cls(
+            None, folder, checkpoint, config, custom.tensors if custom else scratch.tensors(config), custom
+        )
 
     @classmethod
     async def open(cls, source: Source) -> Self:

@@ -21,7 +21,6 @@ CONTINUATION_TEMPLATE = (
     "{{ messages[-1].content }}"  # a model that has seen no chat continues what it is told
 )
 CLASSES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM"}
-INIT_STD = 0.02
 TEMPERATURE = 0.7
 
 
@@ -92,12 +91,12 @@ def network(values: dict[str, Any]) -> LanguageModel:
     return find_family(Config(values))(Config(values), Weights(tensors(values), F32))
 
 
-def initial(name: str, shape: tuple[int, ...], layers: int, seed: int) -> Array:
+def initial(name: str, shape: tuple[int, ...], layers: int, seed: int, std: float) -> Array:
     """Gains are 1. Matrices are normal, and narrower where they add to the residual stream, as in GPT-2."""
     if len(shape) == 1:
         return np.ones(shape, np.float32)
     adds = name.endswith(("o_proj.weight", "down_proj.weight"))
-    return noise(name, shape, seed, INIT_STD / math.sqrt(2 * layers) if adds else INIT_STD)
+    return noise(name, shape, seed, std / math.sqrt(2 * layers) if adds else std)
 
 
 def noise(name: str, shape: tuple[int, ...], seed: int, std: float) -> Array:

@@ -10,8 +10,8 @@ from typing import Any, Self
 from jird.errors import RequestError
 from jird.keywords import require_known
 from jird.layers.attention import MAX_HEAD_DIM
-from jird.train.hyperparameters import OPTIMIZERS, Hyperparameters
 from jird.nn.architecture import name_of
+from jird.train.hyperparameters import OPTIMIZERS, Hyperparameters
 from jird.weights import DTYPES
 
 Callback = Callable[[Any], object]
@@ -47,6 +47,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "warmup": (0, 10**7),
     "log_every": (1, 10**7),
     "checkpoint_every": (1, 10**7),
+    "init_std": (1e-6, 10.0),
     "lr": (1e-12, 1e30),
     "lora_alpha": (1e-3, 1e6),
     "weight_decay": (0.0, 10.0),
@@ -54,7 +55,7 @@ RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(["dropout", "layer_drop", "label_smoothing", "validation"], (0.0, 0.9)),
     "sample_tokens": (0, 4096),
 }
-FROM_SCRATCH = ("arch", "size", "layers", "width", "heads", "tokenizer", "vocab")
+FROM_SCRATCH = ("arch", "size", "layers", "width", "heads", "tokenizer", "vocab", "init_std")
 FINE_TUNING = ("revision", "lora", "lora_alpha", "train_layers", "dtype")
 # What may differ when a run goes on from a checkpoint.
 CHANGEABLE = ("lr", "clip", "recompute", "log_every", "checkpoint_every", "prompt", "sample_tokens", "device")
@@ -87,8 +88,6 @@ class Settings:
     batch: int = 0
     accumulate: int = 1
     steps: int = 0
-    optimizer: str = "adamw"
-    orthograd: bool = False
     lr: float = 0
     warmup: int | None = None
     weight_decay: float = 0.1
@@ -106,6 +105,10 @@ class Settings:
     prompt: str | None = None
     sample_tokens: int = 48
     device: str = "auto"
+    # A run that was stored without these three goes on with these values.
+    optimizer: str = "adamw"
+    orthograd: bool = False
+    init_std: float = 0.02
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -125,7 +128,7 @@ class Settings:
             rank = given.get("lora", 0)
             tuning = {"lr": 5e-4 if rank else 5e-5, "lora_alpha": 2 * rank, "weight_decay": 0.0}
             return cls(**tuning | given)
-        sizes = [name for name in ("layers", "width", "heads") if name in given]
+        sizes = [name for name in ("layers", "width", "heads", "init_std") if name in given]
         if sizes and isinstance(given.get("arch"), CustomArch):
             raise RequestError(f"{sizes[0]} is for a preset, and {given['arch']} sets its own. Omit it.")
         size = given.get("size", "small")

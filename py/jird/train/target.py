@@ -100,7 +100,9 @@ class TrainingTarget:
                 trainer.write(name, self.base.custom.initial(name, settings.seed))
                 continue
             shape = trainer.weights[name].shape
-            trainer.write(name, scratch.initial(name, shape, settings.layers, settings.seed))
+            trainer.write(
+                name, scratch.initial(name, shape, settings.layers, settings.seed, settings.init_std)
+            )
         await backend.check()
 
     async def save(self, directory: RunDirectory) -> None:

@@ -23,53 +23,76 @@ export type Flow = keyof typeof SAMPLES;
 export const flow = signal<Flow>("scratch");
 export const files = signal<File[]>([]);
 export const credit = signal("");
-export const column = signal("");
+/** By the name of a file: the column of its text, or those of its questions and answers. */
+export const columns = signal<Record<string, string[]>>({});
 /** What Python finds in the files. Undefined while it reads them. */
 export const described = signal<DataFile[] | undefined>([]);
+export const blocking = computed(() => described.value?.filter((file) => file.problem) ?? []);
 export const usable = computed(
-  () => !!described.value?.some((file) => file.characters) && !described.value.some((file) => file.problem),
+  () => !!described.value?.some((file) => file.characters) && !blocking.value.length,
 );
 
 let reading: AbortController | undefined;
 
 const path = (file: File) => file.webkitRelativePath || file.name;
+const holds = (file: File, name: string) => `${name}/`.startsWith(`${path(file)}/`);
+
+function keepColumnsOf(kept: File[]): void {
+  const chosen = Object.entries(columns.value);
+  columns.value = Object.fromEntries(chosen.filter(([name]) => kept.some((file) => holds(file, name))));
+}
 
 /** Adds to the user's files, or replaces a sample. */
 export function addFiles(added: File[]): Promise<void> {
   const names = new Set(added.map(path));
   const kept = credit.value ? [] : files.value.filter((file) => !names.has(path(file)));
+  keepColumnsOf(kept);
   return setFiles([...kept, ...added]);
 }
 
 /** `name` may be that of a file inside an archive, which takes the whole archive away. */
 export function removeFile(name: string): Promise<void> {
-  return setFiles(files.value.filter((file) => !`${name}/`.startsWith(`${path(file)}/`)));
+  return setFiles(files.value.filter((file) => !holds(file, name)));
+}
+
+export async function fetchSample(kind: Flow): Promise<File> {
+  const { file } = SAMPLES[kind];
+  const response = await fetch(`extras/samples/${file}`);
+  if (!response.ok) throw new Error(`${response.url} answered ${response.status}.`);
+  return new File([await response.blob()], file);
 }
 
 export function loadSample(): Promise<void> {
-  const sample = SAMPLES[flow.value];
+  const kind = flow.value;
   return attempt("The sample could not be fetched", async () => {
-    const response = await fetch(`extras/samples/${sample.file}`);
-    if (!response.ok) throw new Error(`${response.url} answered ${response.status}.`);
-    await setFiles([new File([await response.blob()], sample.file)], sample.credit);
+    await setFiles([await fetchSample(kind)], SAMPLES[kind].credit);
   });
 }
 
 export function setFiles(all: File[], source = ""): Promise<void> {
   files.value = all;
   credit.value = source;
-  return chooseColumn(source || !all.length ? "" : column.value);
+  keepColumnsOf(all);
+  described.value = all.length ? undefined : [];
+  return describeFiles();
 }
 
-export async function chooseColumn(name: string): Promise<void> {
-  column.value = name;
+/** With no columns, Python finds them. */
+export function chooseColumns(name: string, chosen: string[]): Promise<void> {
+  const { [name]: _, ...others } = columns.value;
+  columns.value = chosen.length ? { ...others, [name]: chosen } : others;
+  return describeFiles();
+}
+
+export const columnChoice = () => (Object.keys(columns.value).length ? columns.value : undefined);
+
+async function describeFiles(): Promise<void> {
   reading?.abort();
   reading = new AbortController();
-  described.value = files.value.length ? undefined : [];
-  if (described.value) return;
+  if (!files.value.length) return;
   try {
     described.value = await train.describe(files.value, {
-      column: name || undefined,
+      column: columnChoice(),
       signal: reading.signal,
     });
   } catch (error) {

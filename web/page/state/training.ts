@@ -54,13 +54,23 @@ export function startRun(files: File[], options: TrainOptions): Promise<void> {
   closeRun();
   openRun.value = { name: options.out, state: "preparing", history: [] };
   persist().catch(() => {}); // The Storage view shows the answer.
-  return runTraining(options.out, (callbacks) => train.start(files, { ...options, ...callbacks }));
+  return runTraining(options.out, (callbacks) =>
+    train.start(files, { ...options, ...callbacks, resume: false }),
+  );
 }
 
 /** Trains for `steps` steps, by default all that are left, and saves the model. */
 export async function resumeRun(steps?: number): Promise<void> {
   const { name, state } = openRun.value ?? {};
   if (name && state === "idle") await runTraining(name, (callbacks) => train.resume(name, callbacks), steps);
+}
+
+/** Goes on from the last checkpoint at another learning rate. */
+export async function resumeRunAt(lr: number): Promise<void> {
+  const { name, state } = openRun.value ?? {};
+  if (!name || state !== "idle") return;
+  unloadRun();
+  await runTraining(name, (callbacks) => train.resume(name, { lr, ...callbacks }));
 }
 
 export function pauseRun(): void {

@@ -7,6 +7,7 @@ export function bytes(amount: number): string {
 }
 
 export function duration(seconds: number): string {
+  if (seconds >= 7200) return `${number(Math.round(seconds / 3600))} hours`;
   return seconds < 90 ? `${Math.ceil(seconds)} s` : `${Math.round(seconds / 60)} min`;
 }
 

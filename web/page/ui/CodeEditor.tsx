@@ -49,7 +49,14 @@ export function CodeEditor(props: Props) {
 }
 
 /** `cursor` is where the user was typing in the plain field. */
-function Mounted({ label, code, line, onKeyDown, module, cursor }: Props & { module: CodeMirror; cursor?: number }) {
+function Mounted({
+  label,
+  code,
+  line,
+  onKeyDown,
+  module,
+  cursor,
+}: Props & { module: CodeMirror; cursor?: number }) {
   const host = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
     const element = host.current as HTMLElement;
@@ -58,7 +65,11 @@ function Mounted({ label, code, line, onKeyDown, module, cursor }: Props & { mod
     });
     element.addEventListener("keydown", onKeyDown);
     if (cursor !== undefined) editor.focus(cursor);
-    const ends = [code.subscribe(editor.setText), line.subscribe((now) => now && editor.goTo(now)), editor.destroy];
+    const ends = [
+      code.subscribe(editor.setText),
+      line.subscribe((now) => now && editor.goTo(now)),
+      editor.destroy,
+    ];
     return () => {
       for (const end of ends) end();
     };

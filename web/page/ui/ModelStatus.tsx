@@ -90,6 +90,8 @@ const amount = ({ phase, loaded, total }: Reported) =>
 export function loadStatus(state: Reported): string {
   if (state.stalled) return arrived(state);
   if (!state.phase) return "Getting ready…";
+  if (state.phase === "data" && state.total)
+    return `${PHASES.data}: ${Math.floor((100 * state.loaded) / state.total)}%`;
   return amount(state) ? `${PHASES[state.phase]}: ${arrived(state)}` : `${PHASES[state.phase]}…`;
 }
 

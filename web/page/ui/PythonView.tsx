@@ -63,7 +63,12 @@ function Examples({ title, programs }: { title: string; programs: Record<string,
     <div class="row">
       <small>{title}:</small>
       {Object.entries(programs).map(([name, code]) => (
-        <Button key={name} class="quiet link" aria-label={`Example: ${name}`} onClick={() => offerProgram(code)}>
+        <Button
+          key={name}
+          class="quiet link"
+          aria-label={`Example: ${name}`}
+          onClick={() => offerProgram(code)}
+        >
           {name}
         </Button>
       ))}

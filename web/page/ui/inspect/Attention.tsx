@@ -8,6 +8,7 @@ import { Field } from "../controls.tsx";
 import { Heatmap, percent, Tokens, visible } from "./parts.tsx";
 
 const ALL = -1;
+const MAX_LABELS = 16;
 
 export function Attention({ inspection: { tokens, attention } }: { inspection: Inspection }) {
   const layer = useSignal(attention.findIndex(Boolean));
@@ -58,17 +59,38 @@ export function Attention({ inspection: { tokens, attention } }: { inspection: I
               )}
             </Field>
           </div>
-          <Tokens label="Tokens, by attention" tokens={tokens} shade={shade} />
+          <Tokens label="Tokens, by attention" tokens={tokens} shade={shade} captioned />
         </div>
-        <div class="map" style={{ "--row": position, "--rows": tokens.length }}>
-          <Heatmap
-            rows={shades}
-            width={tokens.length}
-            label="Attention of every token to every earlier one"
-          />
+        <div class="plot" style={{ "--row": position, "--rows": tokens.length }}>
+          <Axis tokens={tokens} side="rows" />
+          <div class="map">
+            <Heatmap
+              rows={shades}
+              width={tokens.length}
+              label="Attention of every token to every earlier one"
+            />
+          </div>
+          <Axis tokens={tokens} side="columns" />
         </div>
       </div>
     </section>
+  );
+}
+
+/** The tokens along one side of the map: all of them, or as many as have room. */
+function Axis({ tokens, side }: { tokens: string[]; side: "rows" | "columns" }) {
+  const every = Math.ceil(tokens.length / MAX_LABELS);
+  return (
+    <div class={`axis ${side}`} aria-hidden="true">
+      {tokens.map(
+        (token, at) =>
+          at % every === 0 && (
+            <span key={at} dir="ltr" style={{ "--at": at }}>
+              {visible(token)}
+            </span>
+          ),
+      )}
+    </div>
   );
 }
 

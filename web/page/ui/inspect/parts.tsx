@@ -17,9 +17,11 @@ interface TokensProps {
   tokens: string[];
   /** For each token: how dark it is, from 0 to 1, and what that means. */
   shade: (position: number) => [number, string] | undefined;
+  /** Whether that meaning is written under each token. */
+  captioned?: boolean;
 }
 
-export function Tokens({ label, tokens, shade }: TokensProps) {
+export function Tokens({ label, tokens, shade, captioned }: TokensProps) {
   const id = useId();
   const move = (event: KeyboardEvent) => {
     const [before, after] = [selected.value - 1, selected.value + 1];
@@ -47,12 +49,13 @@ export function Tokens({ label, tokens, shade }: TokensProps) {
             id={`${id}-${position}`}
             role="option"
             dir="auto"
-            title={meaning}
+            title={captioned ? undefined : meaning}
             aria-selected={position === selected.value}
             style={{ "--shade": darkness }}
             onClick={() => select(position)}
           >
             {visible(token)}
+            {captioned && <small>{meaning ?? "–"}</small>}
           </span>
         );
       })}

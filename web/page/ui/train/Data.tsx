@@ -4,8 +4,8 @@ import { BookOpen, FilePlus2, X } from "lucide-preact";
 import type { DataFile } from "../../../jird.js";
 import {
   addFiles,
-  chooseColumn,
-  column,
+  chooseColumns,
+  columns,
   credit,
   described,
   flow,
@@ -17,16 +17,18 @@ import {
 import { count, facts } from "../../state/words.ts";
 import { Button, Field, IconButton, pickFiles } from "../controls.tsx";
 
-const LISTED = 6;
+const [LISTED, MOST_LISTED] = [6, 60];
 const KINDS = {
-  scratch: "Text, Markdown, PDF, Word, CSV, JSON, Parquet, or a zip of them.",
+  scratch: "Text, code, PDF, Word, Excel, CSV, JSON, Parquet, or a zip of them.",
   tune: "Chats as JSON Lines, or a table with question and answer columns. Plain text works too.",
 };
 
 export function Data() {
   const all = described.value ?? [];
-  const listed = all.toSorted((a, b) => Number(!a.problem) - Number(!b.problem)).slice(0, LISTED);
-  const columns = [...new Set(all.flatMap((file) => file.columns))];
+  // A file whose columns were chosen keeps its place among those with a problem.
+  const rank = (file: DataFile) => (file.problem || Object.hasOwn(columns.value, file.name) ? 0 : 1);
+  const first = all.toSorted((a, b) => rank(a) - rank(b));
+  const listed = first.filter((file, index) => index < LISTED || (!rank(file) && index < MOST_LISTED));
   const preview = all.find((file) => file.preview && !file.problem)?.preview;
   return (
     <section class="card stack" aria-label="Data" aria-busy={!described.value}>
@@ -49,7 +51,7 @@ export function Data() {
             {listed.map((file) => (
               <FileRow key={file.name} file={file} />
             ))}
-            {all.length > LISTED && (
+            {all.length > listed.length && (
               <li>
                 <small class="about">{facts(`${count(all.length, "file")} in all`, amount(all))}</small>
                 <Button onClick={() => setFiles([])}>Remove all</Button>
@@ -58,20 +60,6 @@ export function Data() {
           </ul>
         )}
       </div>
-      {(columns.length > 1 || column.value) && (
-        <Field label="Column with the text">
-          {(id) => (
-            <select id={id} onChange={({ currentTarget }) => chooseColumn(currentTarget.value)}>
-              <option value="">Automatic</option>
-              {[...new Set([...columns, column.value])].filter(Boolean).map((name) => (
-                <option key={name} selected={name === column.value}>
-                  {name}
-                </option>
-              ))}
-            </select>
-          )}
-        </Field>
-      )}
       {preview && (
         <blockquote class="excerpt" dir="auto">
           <span>{preview}</span>
@@ -94,9 +82,61 @@ function FileRow({ file }: { file: DataFile }) {
           <small>{facts(amount([file]), file.column && `from ${file.column}`, skipped)}</small>
         )}
         {credit.value && <small>{credit.value}</small>}
+        {file.columns.length > 1 && !credit.value && <ColumnFields file={file} />}
       </div>
       <IconButton icon={X} label={`Remove ${archive}`} onClick={() => removeFile(name)} />
     </li>
+  );
+}
+
+function ColumnFields({ file }: { file: DataFile }) {
+  const [text, answer] = Object.hasOwn(columns.value, file.name) ? (columns.value[file.name] ?? []) : [];
+  const choose = (first?: string, second?: string) =>
+    chooseColumns(file.name, first ? [first, ...(second && second !== first ? [second] : [])] : []);
+  return (
+    <fieldset class="grid columns" aria-label={`Columns of ${file.name}`}>
+      <ColumnField
+        label="Text or question"
+        blank="Automatic"
+        names={file.columns}
+        value={text}
+        onChange={(name) => choose(name, answer)}
+      />
+      {text && (
+        <ColumnField
+          label="Answer"
+          blank="None"
+          names={file.columns.filter((name) => name !== text)}
+          value={answer}
+          onChange={(name) => choose(text, name)}
+        />
+      )}
+    </fieldset>
+  );
+}
+
+interface ColumnFieldProps {
+  label: string;
+  blank: string;
+  names: string[];
+  value?: string;
+  onChange: (name: string) => void;
+}
+
+function ColumnField({ label, blank, names, value = "", onChange }: ColumnFieldProps) {
+  return (
+    <Field label={label}>
+      {(id) => (
+        <select id={id} value={value} onChange={({ currentTarget }) => onChange(currentTarget.value)}>
+          <option value="">{blank}</option>
+          {names.filter(Boolean).map((name) => (
+            <option key={name} value={name}>
+              {name}
+            </option>
+          ))}
+        </select>
+      )}
+    </Field>
   );
 }
 

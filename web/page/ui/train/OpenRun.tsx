@@ -23,6 +23,7 @@ import {
   pauseRun,
   type RunState,
   resumeRun,
+  resumeRunAt,
   unloadRun,
 } from "../../state/training.ts";
 import { bytes, duration, facts, number } from "../../state/words.ts";
@@ -66,6 +67,7 @@ export function OpenRun({ run }: { run: RunState }) {
           {state === "idle" && info && <ModelActions info={info} first={finished} />}
         </div>
       </section>
+      {state === "idle" && !!info?.advisedLr && <Diverged rate={info.advisedLr} step={step} />}
       {info?.notices.map((notice) => (
         <Banner key={notice} title="" detail={notice} />
       ))}
@@ -82,6 +84,16 @@ export function OpenRun({ run }: { run: RunState }) {
         </section>
       )}
     </>
+  );
+}
+
+function Diverged({ rate, step }: { rate: number; step: number }) {
+  return (
+    <Banner
+      title="This run diverged"
+      detail={`Its learning rate was too high. It can go on from step ${number(step)} at a lower one.`}
+      action={{ label: `Resume at ${rate}`, run: () => void (occupied.value || resumeRunAt(rate)) }}
+    />
   );
 }
 
@@ -138,10 +150,9 @@ function ModelActions({ info, first }: { info: RunInfo; first: boolean }) {
   );
 }
 
-function status({ state, progress, info, history }: RunState): string {
+function status({ state, progress, info }: RunState): string {
   if (state === "preparing" || !info) return loadStatus(progress ?? NOT_BEGUN);
-  const [steps, last] = [stepsOf(info), history.at(-1)];
-  const left = last && (last.secondsLeft * (info.steps - info.step)) / (info.steps - last.step);
+  const [steps, left] = [stepsOf(info), info.secondsLeft];
   if (state === "training") return facts(steps, left && `${duration(left)} left`);
   if (state === "pausing") return facts(steps, "Saving…");
   const saved = currentSource(info) && "Saved on this device";

@@ -1,15 +1,18 @@
 // The model to train, what it will take, and the button that starts it.
 
 import { signal, useSignal } from "@preact/signals";
-import { ChevronRight, Play } from "lucide-preact";
+import { ChevronRight, Code, Play } from "lucide-preact";
 import { useEffect } from "preact/hooks";
 import { type RunEstimate, type TrainOptions, train } from "../../../jird.js";
 import { catalogue } from "../../state/catalogue.ts";
-import { column, type Flow, files, flow, usable } from "../../state/dataset.ts";
+import { blocking, columnChoice, type Flow, files, flow, usable } from "../../state/dataset.ts";
 import { deviceKind } from "../../state/device.ts";
 import { isAbort } from "../../state/engine.ts";
+import { offerProgram } from "../../state/playground.ts";
+import { presetCode } from "../../state/presets.ts";
+import { go } from "../../state/route.ts";
 import { runs, startRun } from "../../state/training.ts";
-import { bytes, number } from "../../state/words.ts";
+import { bytes, count, duration, number } from "../../state/words.ts";
 import { Button, Facts, Field } from "../controls.tsx";
 import { occupied } from "../ModelCard.tsx";
 import { Segments } from "../Segments.tsx";
@@ -38,6 +41,7 @@ const FIELDS: Record<Flow, Fields> = {
     width: ["Width", "integer"],
     heads: ["Heads", "integer"],
     vocab: ["Vocabulary", "integer"],
+    optimizer: ["Optimizer", { muon: "Muon", adamw: "AdamW" }],
     ...SHARED,
   },
   tune: {
@@ -50,6 +54,7 @@ const FIELDS: Record<Flow, Fields> = {
 const DATA_DEPENDENT: Options = { steps: undefined, batch: undefined, context: undefined };
 const RANK = 8;
 const LONGEST_STEM = 160; // once it is percent-encoded, as storage keeps it
+const LONG_RUN = 600; // seconds
 const DEBOUNCE = 300; // milliseconds
 
 /** What the user has set. It stays while they look elsewhere, or when a start fails. */
@@ -64,12 +69,17 @@ export function Plan() {
   const { out, ...options }: Options = { ...defaults(), ...edited.value };
   // Measuring a base model asks its host, so that waits until there is something to train on.
   const { estimate, failure } = useEstimate(flow.value === "scratch" || usable.value ? options : undefined);
-  const name = freeName();
+  const wanted = out?.trim();
+  const name = freeName(wanted || nameOfFiles());
   const start = (event: Event) => {
     event.preventDefault();
-    startRun(files.value, { ...options, column: column.value || undefined, out: out?.trim() || name });
+    startRun(files.value, { ...options, column: columnChoice(), out: name });
   };
   const filled = (estimate?.options ?? {}) as Options;
+  const showCode = () => {
+    const code = presetCode({ ...options, column: columnChoice() }, filled, usable.value);
+    if (offerProgram(code)) go("#/python");
+  };
   const fallback = options.size ? filled : { ...filled, ...DATA_DEPENDENT };
   return (
     <form class="card stack" aria-label="Model" onSubmit={start}>
@@ -96,6 +106,12 @@ export function Plan() {
       <div class="figures estimate" role="status">
         {failure ? <p class="bad">{failure}</p> : <Facts rows={figures(estimate, filled)} />}
       </div>
+      {!!estimate?.seconds && estimate.seconds >= LONG_RUN && (
+        <p class="bad">
+          Without WebGPU this would take {duration(estimate.seconds)} or more. Choose fewer steps or a smaller
+          model, or use a browser that has WebGPU.
+        </p>
+      )}
       <details class="options">
         <summary>
           <ChevronRight /> More options
@@ -122,19 +138,36 @@ export function Plan() {
             <input
               id={id}
               defaultValue={out}
-              placeholder={name}
+              placeholder={freeName(nameOfFiles())}
               maxLength={60}
               onInput={({ currentTarget }) => set({ out: currentTarget.value })}
             />
           )}
         </Field>
+        {options.size && (
+          <Button icon={Code} disabled={!estimate} onClick={showCode}>
+            Show as code
+          </Button>
+        )}
         <Button type="submit" class="primary" icon={Play} disabled={!usable.value || occupied.value}>
           Train
         </Button>
       </div>
-      {!usable.value && <small>Add training data first.</small>}
+      {wanted && wanted !== name && (
+        <small>
+          There is a run named {wanted}, so this one will be {name}.
+        </small>
+      )}
+      {!usable.value && <small>{obstacle()}</small>}
     </form>
   );
+}
+
+function obstacle(): string {
+  const [first, ...others] = blocking.value;
+  if (!first) return "Add training data first.";
+  const more = others.length ? ` and ${count(others.length, "other file")}` : "";
+  return `${first.name}${more} cannot be trained on yet. Training data, above, says why.`;
 }
 
 function defaults(): Options {
@@ -176,12 +209,15 @@ function useEstimate(options?: Options) {
   return answer.value;
 }
 
-/** A name after the first file, which no run has yet. */
-function freeName(): string {
+function nameOfFiles(): string {
   const words = files.value[0]?.name.replace(/\.\w+$/, "").match(/[\p{L}\p{M}\p{N}]+/gu);
   const letters = [...(words?.join("-") ?? "my-model")].slice(0, 40);
   while (encodeURIComponent(letters.join("")).length > LONGEST_STEM) letters.pop();
-  const stem = letters.join("");
+  return letters.join("");
+}
+
+/** The form always starts a new run, so a name that is taken gets a number. */
+function freeName(stem: string): string {
   const taken = new Set(runs.value?.map(({ name }) => name));
   let name = stem;
   for (let copy = 2; taken.has(name); copy++) name = `${stem}-${copy}`;

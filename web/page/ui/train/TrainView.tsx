@@ -14,7 +14,7 @@ import { NoWebGpu } from "../Welcome.tsx";
 import { Data } from "./Data.tsx";
 import { OpenRun } from "./OpenRun.tsx";
 import { Plan } from "./Plan.tsx";
-import { kindOf, RUN_DELETED, stepsOf } from "./wording.ts";
+import { dateOf, kindOf, lossOf, RUN_DELETED, stepsOf } from "./wording.ts";
 
 const LEADS = {
   scratch: "Teach a new model to write like your text. It learns here, and your files stay on this device.",
@@ -84,7 +84,8 @@ function Runs() {
           <li key={run.name}>
             <div class="about">
               <strong>{run.name}</strong>
-              <small>{facts(kindOf(run), stepsOf(run), bytes(run.nbytes))}</small>
+              <small>{facts(kindOf(run), stepsOf(run), lossOf(run))}</small>
+              <small>{facts(dateOf(run), run.data, bytes(run.nbytes))}</small>
             </div>
             <Button
               aria-label={`Open ${run.name}`}

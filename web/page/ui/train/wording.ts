@@ -22,4 +22,10 @@ export function kindOf({ model, adapter, parameters }: RunInfo): string {
 export const stepsOf = ({ step, steps }: RunInfo) =>
   step < steps ? `Step ${number(step)} of ${number(steps)}` : count(steps, "step");
 
+export const lossOf = ({ loss, advisedLr }: RunInfo) =>
+  advisedLr ? "Diverged" : loss !== null && `Loss ${loss.toFixed(2)}`;
+
+export const dateOf = ({ updated }: RunInfo) =>
+  new Date(1000 * updated).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+
 export const RUN_DELETED = "The model is gone for good, unless you have downloaded it.";
