@@ -114,16 +114,13 @@ def test_concurrent_clients_get_the_replies_that_they_would_get_alone(served):
     ],
 )
 def test_a_client_that_hangs_up_ends_its_reply(served, path, body):
-    """While the song goes on, it takes the KV cache between any two other requests."""
+    def is_singing():
+        return served.api.requests > 0 and bool(served.model("endless")._decoder._serving)
 
-    def is_idle():
-        usages = [served.client.chat.completions.create(**HELLO).usage for _ in range(2)]
-        return usages[1].prompt_tokens_details.cached_tokens > 0
-
+    served.client.chat.completions.create(**HELLO)  # which loads the model
     with closing(send(served.port, path, body)):
-        wait_until(lambda: not is_idle())
-    wait_until(lambda: served.api.requests == 0)
-    assert is_idle()
+        wait_until(is_singing)
+    wait_until(lambda: served.api.requests == 0 and not served.model("endless")._decoder._serving)
 
 
 def test_stopping_the_server_ends_its_replies_quietly(folder, capfd):

@@ -74,9 +74,8 @@ def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
 
     # Each shard of the embedding and the output layer has kernels of its own: 26 in all for Gemma 4 at f32.
     ends = {shard for shard in shards[0] if shard.fused.rows == decoder.network.vocabulary}
-    kernels = {
-        each.kernel for each in programs[0] if ends.isdisjoint(each.memories) and each.context != "long"
-    }
+    short = [each for each in programs[0] if each.context != "long" and each.kernel.label != "merge_splits"]
+    kernels = {each.kernel for each in short if ends.isdisjoint(each.memories)}
     assert len(kernels) <= 31, "layers of one shape share their kernels"
 
     pooled = sum(each.nbytes for each in {*decoder.step.caches.values(), *decoder.step.states.values()})

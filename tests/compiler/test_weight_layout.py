@@ -21,7 +21,7 @@ def layer(s):
 def test_siblings_are_fused_unless_another_op_reads_one():
     _, (q, k, v, gate, up), outputs = layer(Synthetic())
     layout = Layout.of(outputs)
-    assert (layout[k], layout[up]) == (((q, k, v), False), ((gate, up), True))
+    assert (layout[k][:2], layout[up][:2]) == (((q, k, v), False), ((gate, up), True))
     embedding = g.Gather(gate, g.Slot((1, 1), np.int32))
     assert Layout.of([*outputs, embedding])[gate].weights == (gate,)
 

@@ -67,6 +67,9 @@ def planned_sizes(folder):
 @pytest.mark.parametrize("name", CATALOGUE_CONFIGS)
 def test_an_entry_states_what_a_load_takes(tmp_path, monkeypatch, name):
     monkeypatch.setattr(host, "memory_limit", lambda on_gpu: None)
+    monkeypatch.setattr(
+        "jird.loading.sizing._with_tables", lambda chosen, *_: chosen
+    )  # only if there is room
     save_hollow(tmp_path, unquantised(settings_of(CATALOGUE_CONFIGS[name])))
     sizes = planned_sizes(tmp_path)
     assert {key: CATALOGUE[name][key] for key in sizes} == sizes

@@ -31,4 +31,4 @@ def test_a_plain_chat_imports_no_other_task_and_no_other_family(tiny):
     modules = subprocess.check_output([sys.executable, "-c", CHAT, tiny[0]], text=True).split()
     assert [name for name in modules if name.startswith(tuple(f"jird.{each}" for each in UNUSED))] == []
     families = {name.removeprefix("jird.models.") for name in modules if name.startswith("jird.models.")}
-    assert families - {"base", "rewritten"} == {"llama"}
+    assert families - {"base", "heads", "rewritten"} == {"llama"}

@@ -23,6 +23,7 @@ async def test_q8_halves_the_cache_and_keeps_the_distribution(tmp_path, device):
     halves = 1024 * 2 * 256 * 2  # context, keys and values, their width, bytes
     plain, small = [await jird.estimate(tmp_path, "f16", device=device, kv_dtype=kv) for kv in ("auto", "q8")]
     assert plain.memory_bytes - small.memory_bytes == halves * 15 // 32
+    model._decoder.forget()  # or the cache would grow to keep those too
     await model.logits([1] * 1024)
     assert small.memory_bytes == model.info.memory_bytes
 

@@ -259,3 +259,16 @@ async def test_each_request_has_its_own_adapter(tiny, tmp_path, device):
             assert reply.token_ids == greedy(references[reply.adapter or ""], model, SYSTEM, 12)
         with pytest.raises(jird.RequestError, match=r"no adapter 'three'.*'one', 'two'"):
             await model.complete("a", adapter="three")
+
+
+async def test_idle_sequences_stop_the_growth_at_four_of_the_longest(tiny, monkeypatch):
+    monkeypatch.setattr("jird.runtime.kv_cache.IDLE_BYTES", 0)
+    model = await open_model(tiny[0])
+    texts = [letter * 300 for letter in "abcdefghijkl"]
+    for text in texts:
+        await model.complete(text, max_tokens=1)
+    assert 4 * 300 <= model._decoder.cache.rows.capacity < len(texts) * 300
+    cached = [
+        (await model.complete(text, max_tokens=1)).usage.cached_tokens for text in (texts[-4], texts[0])
+    ]
+    assert cached == [299, 0]

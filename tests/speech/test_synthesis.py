@@ -159,7 +159,7 @@ async def test_the_estimate_counts_the_codec(model):
         (await jird.estimate(tiny_kani() / "kani", device="cpu", codec=tiny_kani() / codec)).memory_bytes
         for codec in ("short", "codec")
     ]
-    cache = model._decoder.step.nbytes(model.info.context) - model._decoder.cache.nbytes  # that may yet grow
+    cache = model._runner.step.nbytes(model.info.context) - model._runner.cache.nbytes  # that may yet grow
     assert model.info.memory_bytes + cache == sizes[0] < sizes[1]
 
 

@@ -138,7 +138,8 @@ def torch_run(model, hparams, trained=None):
     ]
     optimisers = [torch.optim.AdamW(groups, betas=(hparams.beta1, hparams.beta2), eps=hparams.epsilon)]
     if hidden:
-        options = {"weight_decay": hparams.weight_decay, "momentum": hparams.momentum}
+        # Jird's steps are twice as long as those of "match_rms_adamw", and its weight decay is not.
+        options = {"weight_decay": hparams.weight_decay / 2, "momentum": hparams.momentum}
         optimisers.append(torch.optim.Muon(hidden, adjust_lr_fn="match_rms_adamw", **options))
     log = []
     for step, batch in enumerate(batches(hparams), 1):
@@ -159,7 +160,7 @@ def torch_run(model, hparams, trained=None):
             each.grad *= norm / each.grad.norm()
         for optimiser in optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = hparams.rate(step)
+                group["lr"] = hparams.rate(step) * (2 if isinstance(optimiser, torch.optim.Muon) else 1)
             with patch.object(torch.Tensor, "bfloat16", torch.clone):  # its Muon rounds, and Jird's keeps f32
                 optimiser.step()
     return np.array(log)

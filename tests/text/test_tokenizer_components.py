@@ -213,7 +213,7 @@ def test_added_tokens(normalized):
         ({"normalizer": sequence("normalizers", "NFC", "Nmt")}, "Nmt normalizer"),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts pre-tokenizer"),
         ({"pre_tokenizer": split("a", "Sideways")}, "Sideways"),
-        ({"post_processor": {"type": "RobertaProcessing"}}, "RobertaProcessing post-processor"),
+        ({"post_processor": {"type": "Reversing"}}, "Reversing post-processor"),
         ({"decoder": {"type": "CTC"}}, "CTC decoder"),
         ({"decoder": sequence("decoders", "Fuse", metaspace("first"))}, "Metaspace decoder after"),
         ({"pre_tokenizer": sequence("pretokenizers", split("a"), metaspace("first"))}, "after another"),

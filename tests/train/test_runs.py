@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import jird
@@ -20,6 +21,7 @@ from jird.train import run as running
 from jird.train import run_directory as keeping
 from jird.train.stored import archive
 from training_cases import CHATS, TEXTS, TINY, assert_close, chat, logits, torch_logits, trained
+from training_oracle import torch_score
 
 NOISY = TINY | {"steps": 12, "log_every": 5, "checkpoint_every": 4, "dropout": 0.1, "accumulate": 2}
 
@@ -325,3 +327,27 @@ async def test_wrong_options_are_refused_and_write_nothing(tmp_path, monkeypatch
 async def test_a_name_that_no_folder_can_have_is_refused(out):
     with pytest.raises(jird.RequestError, match="A run is named by"):
         await train.start(TEXTS, out=out, **TINY)
+
+
+@pytest.mark.full
+async def test_the_default_recipe_beats_pytorchs_defaults(tmp_path):
+    """PyTorch trains the same architecture on the same batches, from its own first weights, with AdamW."""
+    book, ours, theirs = Path(__file__).parents[2] / "web/page/static/extras/samples/moby-dick.txt", [], []
+    options = {"size": "tiny", "vocab": 400, "batch": 8, "steps": 300, "sample_tokens": 0, "device": "cpu"}
+    for seed in range(3):
+        run = await trained(book, tmp_path / str(seed), seed=seed, **options)
+        ours.append(run.history[-1].validation_loss)
+        torch.manual_seed(seed)
+        model = transformers.AutoModelForCausalLM.from_pretrained(run.info.source)
+        for module in reversed(list(model.modules())):  # the embedding last, as the head shares it
+            getattr(module, "reset_parameters", lambda: None)()
+            if "Norm" in type(module).__name__:
+                torch.nn.init.ones_(module.weight)
+        optimiser = torch.optim.AdamW(model.parameters(), 3e-3)
+        for step in range(300):
+            optimiser.zero_grad()
+            torch_score(model, *run._batches[step])[0].backward()
+            optimiser.step()
+        theirs.append(torch_score(model, *run._validation)[0].item())
+    print(ours, theirs)
+    assert np.mean(ours) < np.mean(theirs) - 0.3

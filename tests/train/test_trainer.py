@@ -101,7 +101,7 @@ async def test_gemma3_with_its_real_head_size_and_a_context_beyond_its_window(op
 )
 async def test_muon_follows_pytorch(open_backend, architecture, kind, monkeypatch):
     monkeypatch.setattr(step, "MUON_BYTES", 60_000)  # several stacks of a shape
-    hparams = replace(SHORT, optimizer="muon", learning_rate=0.02, accumulation=2)
+    hparams = replace(SHORT, optimizer="muon", learning_rate=0.01, accumulation=2)
     trainer, model, *_ = await follows(architecture, hparams, open_backend(kind))
     for name, parameter in model.named_parameters():
         if (weight := trainer.weights[name]) in trainer.graphs.by_muon:

@@ -28,11 +28,11 @@ def page_files() -> dict[str, bytes]:
 
 
 def jird_wheel() -> tuple[str, bytes]:
-    """Jird's own wheel, less the command line and the page, which Python in a browser never reads."""
+    """Jird's own wheel, less what Python in a browser never reads."""
     sources = _read_tree(PACKAGE)
     if CHECKOUT is not None:
         sources |= {f"wgsl/{name}": data for name, data in _read_tree(CHECKOUT / "wgsl").items()}
-    unused = ("cli/", "web/", "__main__.py")
+    unused = ("cli/", "host/native/", "web/", "__main__.py")
     files = {f"jird/{name}": data for name, data in sources.items() if not name.startswith(unused)}
     installed = distribution("jird")
     release = f"jird-{installed.version}"

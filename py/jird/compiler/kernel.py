@@ -144,9 +144,10 @@ def dispatch(
 
 
 def compile_templates() -> None:
-    """Does ahead of time what the first load would do: a memory snapshot of Python then has it done."""
+    """Does ahead of time what a chat's first load would do: a memory snapshot of Python then has it done."""
     for name in _templates().list_templates(["wgsl"]):
-        _templates().get_template(name)
+        if not name.startswith(("train/", "audio/", "experts/", "ceilings/")):
+            _templates().get_template(name)
     fingerprint()
 
 

@@ -67,25 +67,20 @@ class Muon(Tensor):
     """Updates matrices of one shape, or its transpose, by their Nesterov momentum made nearly orthogonal.
 
     A Newton-Schulz iteration takes each singular value s to a s + b s³ + c s⁵. The update is then scaled to
-    the root mean square that is usual for AdamW's, so that one learning rate serves both.
+    about twice the root mean square of AdamW's, at which one learning rate serves both best.
     """
 
     COEFFICIENTS = 3.4445, -4.7750, 2.0315
     ITERATIONS = 5
-    RMS = 0.2
+    RMS = 0.4
     LEAST_NORM = 1e-7
 
     def __init__(
         self, matrices: Sequence[MuonMatrix], state: Tensor, feed: Slot, momentum: float, decay: float
     ) -> None:
         super().__init__(state.shape, state, feed, *(array for each in matrices for array in each))
-        self.matrices, self.state, self.feed, self.momentum, self.decay = (
-            matrices,
-            state,
-            feed,
-            momentum,
-            decay,
-        )
+        self.matrices, self.state, self.feed = matrices, state, feed
+        self.momentum, self.decay = momentum, decay
         self.short, self.long = sorted(matrices[0].weight.shape)
         self.scale: float = self.RMS * self.long**0.5
         self.flops = len(matrices) * self.ITERATIONS * self.short**2 * (3 * self.long + self.short)

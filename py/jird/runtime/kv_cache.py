@@ -19,6 +19,8 @@ from jird.runtime.runner import ModelRunner
 
 BLOCK = 256  # rows by which the caches grow, and the fewest that are evicted
 MAX_IDLE = 16  # sequences and snapshots
+# Idle sequences stop the rows' growth once those take so many bytes, and would hold so many of the longest.
+IDLE_BYTES, IDLE_LONGEST = 1e9, 4
 MIN_SHARED = 32  # tokens that a snapshot of a common prefix must save
 
 
@@ -187,7 +189,7 @@ class KvCache:
         sequence.slot = slot
 
     async def _make_free(self, pool: Pool, count: int) -> None:
-        """Grows the pool, or else evicts. For the sake of idle sequences it grows to only half its bound."""
+        """Grows the pool, or else evicts."""
 
         def unused(sequences: list[SequenceState]) -> Array:
             if pool is self.rows:
@@ -199,7 +201,7 @@ class KvCache:
             if (missing := count - len(pool.free)) <= 0:
                 break
             shortfall = count - len(unused(self.running + [each for each in self.idle if each.transient]))
-            most = pool.most if shortfall > 0 else max(pool.most // 2, pool.first)
+            most = pool.most if shortfall > 0 else self._most_for_idle(pool)
             if pool is self.rows and pool.capacity + missing <= self.step.context:
                 most = min(most, self.step.context)  # so that one chat takes no more than `estimate` says
             if await pool.grow(missing, most):
@@ -207,6 +209,12 @@ class KvCache:
             if count > len(unused(self.running)):
                 raise CacheFull
             self._evict(max(missing, BLOCK))
+
+    def _most_for_idle(self, pool: Pool) -> int:
+        """How far a pool may grow only so that idle sequences can stay: to half its bound, or not at all."""
+        longest = max(len(each.tokens) for each in (*self.running, *self.idle))
+        ample = pool is self.rows and pool.nbytes >= IDLE_BYTES and pool.capacity >= IDLE_LONGEST * longest
+        return pool.capacity if ample else max(pool.most // 2, pool.first)
 
     def _evict(self, tokens: int) -> None:
         """Takes the end off the sequence that was used longest ago, whose start is the likelier to return."""

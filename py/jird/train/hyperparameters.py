@@ -22,7 +22,7 @@ class Hyperparameters:
     weight_decay: float = 0.1  # of matrices, not of gains or biases
     optimizer: str = "adamw"  # or "muon", which leaves embeddings, the output layer and vectors to AdamW
     orthograd: bool = False
-    momentum: float = 0.95  # Muon's
+    momentum: float = 0.85  # Muon's
     beta1: float = 0.9
     beta2: float = 0.95
     epsilon: float = 1e-8

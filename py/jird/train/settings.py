@@ -19,10 +19,10 @@ Choice = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None  # of co
 
 ARCHITECTURES = ("llama", "qwen3", "nanogpt-v1", "nanogpt-v2")
 SIZES: dict[str, dict[str, Any]] = {
-    "tiny": {"layers": 2, "width": 64, "heads": 2, "context": 64, "vocab": 512, "batch": 16, "lr": 3e-3},
-    "small": {"layers": 4, "width": 128, "heads": 4, "context": 128, "vocab": 1024, "batch": 16, "lr": 2e-3},
-    "medium": {"layers": 6, "width": 256, "heads": 4, "context": 128, "vocab": 2048, "batch": 32, "lr": 1e-3},
-    "large": {"layers": 8, "width": 512, "heads": 8, "context": 256, "vocab": 4096, "batch": 16, "lr": 6e-4},
+    "tiny": {"layers": 2, "width": 64, "heads": 2, "context": 64, "vocab": 512, "batch": 16, "lr": 1e-2},
+    "small": {"layers": 4, "width": 128, "heads": 4, "context": 128, "vocab": 1024, "batch": 16, "lr": 4e-3},
+    "medium": {"layers": 6, "width": 256, "heads": 4, "context": 128, "vocab": 2048, "batch": 32, "lr": 3e-3},
+    "large": {"layers": 8, "width": 512, "heads": 8, "context": 256, "vocab": 4096, "batch": 16, "lr": 2e-3},
 }
 CHOICES = {
     "arch": ARCHITECTURES,
@@ -134,7 +134,8 @@ class Settings:
         size = given.get("size", "small")
         preset: dict[str, Any] = dict(SIZES[size], arch="llama", size=size, tokenizer="bpe", steps=1000)
         width = given.get("width", preset["width"])
-        preset["heads"] = math.gcd(preset["heads"], width // 2)
+        preset |= {"heads": math.gcd(preset["heads"], width // 2), "optimizer": "muon"}
+        preset["init_std"] = round(0.5 / math.sqrt(width), 4)
         settings = cls(**preset | given)
         if width % (2 * settings.heads):
             raise RequestError(
