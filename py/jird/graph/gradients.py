@@ -88,7 +88,8 @@ class Tape:
             if node.inputs and node in parts:
                 dy = reduce(add, parts[node])
                 if start := starts.get(node):
-                    substitute(node, again := {start: b.After(start, dy)})
+                    again = {start: b.After(start, dy)}
+                    substitute(node, again)
                     originals = {twin: original for original, twin in again.items()}
                     del again[start]
                 for source, gradient in self._rule(again.get(node, node), dy):

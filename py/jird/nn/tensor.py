@@ -96,25 +96,25 @@ class Tensor:
     def __add__(self, other: Operand) -> Tensor:
         return elementwise("add", self, other)
 
-    def __radd__(self, other: Operand) -> Tensor:
+    def __radd__(self, other: float) -> Tensor:
         return elementwise("add", other, self)
 
     def __sub__(self, other: Operand) -> Tensor:
         return elementwise("sub", self, other)
 
-    def __rsub__(self, other: Operand) -> Tensor:
+    def __rsub__(self, other: float) -> Tensor:
         return elementwise("sub", other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
         return elementwise("mul", self, other)
 
-    def __rmul__(self, other: Operand) -> Tensor:
+    def __rmul__(self, other: float) -> Tensor:
         return elementwise("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Tensor:
         return elementwise("div", self, other)
 
-    def __rtruediv__(self, other: Operand) -> Tensor:
+    def __rtruediv__(self, other: float) -> Tensor:
         return elementwise("div", other, self)
 
     def __neg__(self) -> Tensor:

@@ -22,7 +22,7 @@ class Examples:
         """Packs texts end to end. A chat is an example of its own, and is split only if it is too long."""
         stream = sum(map(len, texts))
         tokens = np.concatenate([np.zeros(0, np.int32), *texts, *chats])
-        starts = np.minimum(np.arange(0, stream - 1, context, np.int32), max(stream - context - 1, 0))
+        starts = np.minimum(np.arange(0, stream - 1, context, dtype=np.int32), max(stream - context - 1, 0))
         stops = np.minimum(starts + context + 1, stream)
         packed = np.stack([starts, stops, np.minimum(stream - stops, context - 1)], axis=1)
         spans, end = [], stream
