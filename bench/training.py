@@ -30,7 +30,16 @@ def compare(work: Path, shape: str) -> None:
         sizes = json.dumps(report(f"Jird {precision}", *jird, "time", precision)["sizes"])
         report(f"nanogpt {precision}", work / "node", HERE / "nanogpt.mjs", work, precision, SECONDS, sizes)
     report("Jird to a loss", *jird, "reach", f"/checkout/{BOOK}", GOAL)
-    nanogpt: list[str | Path] = [work / "node", HERE / "nanogpt.mjs", work, "mixed", PATIENCE, sizes, kit.ROOT / BOOK, GOAL]
+    nanogpt: list[str | Path] = [
+        work / "node",
+        HERE / "nanogpt.mjs",
+        work,
+        "mixed",
+        PATIENCE,
+        sizes,
+        kit.ROOT / BOOK,
+        GOAL,
+    ]
     report("nanogpt to a loss", *nanogpt)
     report("Jird f32 portable", *jird, "time", "f32", "portable")
     save_base(work / "base", shape, work / "tokenizer")

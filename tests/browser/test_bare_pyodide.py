@@ -121,9 +121,8 @@ def test_2000_tokens_leave_nothing_behind_and_cost_few_calls(python):
     submits = grown["GPUCommandEncoder.beginComputePass"]
     assert grown["GPUBuffer.mapAsync"] == submits <= 2000
     calls = sum(count for key, count in grown.items() if key.startswith("GPU") and "PassEncoder" not in key)
-    assert calls <= (4 + 7) * submits + 20 * (4 + 6), (
-        "a request adds four writes, and six calls on error scopes"
-    )
+    # A request adds five writes, and six calls on error scopes. A block of rows adds a write to a page table.
+    assert calls <= (4 + 7) * submits + 20 * (5 + 6) + 2000 // 256
 
 
 @pytest.mark.full

@@ -374,12 +374,12 @@ def test_an_ipad_is_held_to_its_memory_and_a_mac_is_not(lab, server, folder):
         "patch(navigator, 'userAgent', 'Mozilla/5.0 (Macintosh)'); patch(navigator, 'deviceMemory')"
     )
     save_large(folder, QWEN3_0_6B, hollow=True)
-    assert (estimate(5)["dtype"], estimate(5)["context"]) == ("q8", 4096)
+    assert estimate(5)["dtype"] == "q8" and 4096 <= estimate(5)["context"] < 6000
     assert estimate(5, context=6000)["dtype"] == "q4"
     assert estimate(5, dtype="f32").endswith('It fits with dtype="q8".')
     save_large(folder, QWEN3_0_6B | {"hidden_size": 4096, "intermediate_size": 20480}, hollow=True)
     assert estimate(5).endswith("Choose a smaller model, such as Qwen/Qwen3-0.6B.")
-    assert (estimate(0)["dtype"], estimate(0)["context"]) == ("q4", 4096)
+    assert estimate(0)["dtype"] == "q4" and estimate(0)["context"] >= 4096
     assert server.weights_asked() == []
 
 

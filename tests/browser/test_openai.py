@@ -284,16 +284,20 @@ def endless(models):
     ids=["break", "abort a stream", "abort", "vercel"],
 )
 def test_leaving_ends_the_reply(run, endless, leave):
-    """While the song goes on, it takes the cache between any two other requests."""
-    assert run(f"""
+    """Two requests in turn give the song time to go on, if it would."""
+    census = """
+import gc
+from jird.runtime.kv_cache import KvCache
+not any(each.running for each in gc.get_objects() if type(each) is KvCache)"""
+    script = f"""
         const body = {{ model: "endless", messages: sing }};
         const stopper = new AbortController(), {{ signal }} = stopper;
-        const greet = async () => (await create({{ ...body, messages: ask, max_tokens: 1 }})).usage;
-        const isIdle = () => greet().then(greet).then((usage) => usage.prompt_tokens_details.cached_tokens);
+        const greet = () => create({{ ...body, messages: ask, max_tokens: 1 }});
+        const isIdle = () => greet().then(greet).then(async () => (await jird.runPython(given)) === "True");
         {leave}
-        await greet();
         return await isIdle();
-    """)
+    """
+    assert run(script, census) is True
 
 
 def test_a_message_gets_through_late_in_a_reply_on_the_cpu(run):

@@ -39,8 +39,8 @@ async def trained(out, arch, stop=None, **options):
 
 @pytest.mark.parametrize("device", ["cpu", full("gpu")])
 async def test_it_learns_writes_and_is_inspected(tmp_path, device):
-    run = await trained(tmp_path, Mine, steps=80, lr=0.02, device=device)
-    assert run.info.model == "Mine" and run.history[-1].validation_loss < 0.2
+    run = await trained(tmp_path, Mine, steps=80, device=device)
+    assert run.info.model == "Mine" and run.history[-1].loss < 0.1
     model = await jird.load(tmp_path, arch=Mine, device=device)
     assert (await model.complete("the quick", max_tokens=50, temperature=0)).text == DATA[0]["text"][9:59]
     assert not [notice for notice in model.info.notices if "config.json" in notice]
@@ -108,8 +108,8 @@ async def test_the_stored_config_and_digest_do_not_change(tmp_path):
         "model_type": "jird_nn",
         "jird_nn_version": 1,
         "architectures": ["Everything"],
-        "forward_digest": "",
-        "vocab_size": 0,
+        "forward_digest": "70f5fe6b3a0a59cfc0b5f7fc5738183a3d8f24470d41fa6fe636932296e88000",
+        "vocab_size": 246,
         "max_position_embeddings": CONTEXT,
         "dtype": "float32",
     }

@@ -264,7 +264,7 @@ async def test_each_request_has_its_own_adapter(tiny, tmp_path, device):
 async def test_idle_sequences_stop_the_growth_at_four_of_the_longest(tiny, monkeypatch):
     monkeypatch.setattr("jird.runtime.kv_cache.IDLE_BYTES", 0)
     model = await open_model(tiny[0])
-    texts = [letter * 300 for letter in "abcdefghijkl"]
+    texts = [letter * 300 for letter in "abcdefghijklmnop"]
     for text in texts:
         await model.complete(text, max_tokens=1)
     assert 4 * 300 <= model._decoder.cache.rows.capacity < len(texts) * 300

@@ -161,6 +161,7 @@ def torch_run(model, hparams, trained=None):
         for optimiser in optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = hparams.rate(step) * (2 if isinstance(optimiser, torch.optim.Muon) else 1)
-            with patch.object(torch.Tensor, "bfloat16", torch.clone):  # its Muon rounds, and Jird's keeps f32
+            # PyTorch's Muon rounds, and Jird's keeps f32.
+            with patch.object(torch.Tensor, "bfloat16", torch.Tensor.clone):
                 optimiser.step()
     return np.array(log)

@@ -239,8 +239,8 @@ async def test_cancelling_and_closing(tmp_path):
     with pytest.raises(jird.RequestError, match="closed"):
         await run.train(on_metrics=lambda _: run.close())
     with closing(await train.resume(tmp_path)) as run:
-        assert (run.info.step, run.info.saved_step) == (4, None)
-        assert (await run.train(steps=0)).saved_step == 4
+        assert (run.info.step, run.info.saved_step) == (8, None)
+        assert (await run.train(steps=0)).saved_step == 8
 
 
 async def test_a_run_on_the_gpu_follows_numpy_and_survives_a_lost_device(tmp_path):

@@ -47,7 +47,9 @@ KINDS = ["numpy", full("software"), full("gpu")]
     ],
 )
 async def test_twenty_steps_follow_pytorch(open_backend, architecture, kind):
-    trainer, model, metrics, accuracy = await follows(architecture, HPARAMS, open_backend(kind))
+    # The delta rule's first outputs are near 0. Their norm would make two runs of PyTorch itself drift apart.
+    settings = {"rms_norm_eps": 0.01} if architecture == "qwen3_5_text" else {}
+    trainer, model, metrics, accuracy = await follows(architecture, HPARAMS, open_backend(kind), **settings)
     assert metrics[-1].loss < metrics[0].loss - 1
     assert [each.accuracy for each in metrics] == pytest.approx(accuracy, abs=1e-5)
     ids, targets = next(batches(replace(HPARAMS, batch=5), seed=1))

@@ -103,5 +103,5 @@ const snapshot = pyodide.makeMemorySnapshot({
 });
 xorStaticData(snapshot, staticData);
 const parts = encode({ files, libraries, pointers, snapshot });
-writeFileSync(join(folder, "image.bin"), gzipSync(Buffer.concat(parts), { level: 9, memLevel: 9 }));
+writeFileSync(join(folder, "image.bin"), gzipSync(Buffer.concat(parts), { level: 9 }));
 process.exit(0);

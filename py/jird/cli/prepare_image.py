@@ -15,6 +15,7 @@ ENCODINGS = ["ascii", "cp437", "cp1252", "latin_1", "utf_8_sig", "utf_16", "utf_
 IMPORTED_LATE = [
     "numpy.fft",
     "numpy.ma",
+    "numpy.polynomial",
     "numpy.random",
     "_strptime",
     "importlib.metadata._adapters",

@@ -146,7 +146,7 @@ def dispatch(
 def compile_templates() -> None:
     """Does ahead of time what a chat's first load would do: a memory snapshot of Python then has it done."""
     for name in _templates().list_templates(["wgsl"]):
-        if not name.startswith(("train/", "audio/", "experts/", "ceilings/")):
+        if not name.startswith(("train/", "audio/", "experts/", "ceilings/")) and "subgroup_" not in name:
             _templates().get_template(name)
     fingerprint()
 

@@ -1,5 +1,6 @@
 """A run: steps, log points and checkpoints."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -174,6 +175,7 @@ class Run:
 
     async def _run_steps(self, steps: int) -> bool:
         """Whether it took them all."""
+        await asyncio.sleep(0)  # A listener may have cancelled the task.
         self._require_open()
         trainer, start, stop = self._trainer, perf_counter(), self._trainer.steps + steps
         with suppress(_PausedError):

@@ -28,7 +28,8 @@ class Documents:
         if records := [row for row in rows if isinstance(row, Mapping)]:
             self.columns = Columns(records)
             self.columns.choose(chosen)
-        elif rows and all(isinstance(row, int | float) for row in rows):
+        cells = (cell for row in rows for cell in (row.values() if isinstance(row, Mapping) else [row]))
+        if any(rows) and not chosen and all(isinstance(cell, int | float) for cell in cells):
             raise NoTextError("it holds numbers, and a language model learns from text. Give texts.")
         for number, row in enumerate(rows, 1):
             try:
