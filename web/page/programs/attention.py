@@ -26,7 +26,7 @@ await run.train(on_metrics=plot)
 print(f"{run.info.parameters:,} parameters, validation loss {run.history[-1].validation_loss:.2f}\n")
 run.close()
 
-attentive = await load("my-attention", arch=Attentive)
+attentive = await load(run.info.source, arch=Attentive)
 reply = await attentive.complete("The whale", max_tokens=60)
 print("The whale" + reply.text)
 

@@ -17,6 +17,6 @@ await run.train(on_metrics=plot)
 print(f"{run.info.parameters:,} parameters, validation loss {run.history[-1].validation_loss:.2f}\n")
 run.close()
 
-bigram = await load("my-bigram", arch=Bigram)
+bigram = await load(run.info.source, arch=Bigram)
 reply = await bigram.complete("The whale", max_tokens=60)
 print("The whale" + reply.text)

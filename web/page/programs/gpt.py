@@ -36,6 +36,6 @@ await run.train(on_metrics=plot)
 print(f"{run.info.parameters:,} parameters, validation loss {run.history[-1].validation_loss:.2f}\n")
 run.close()
 
-gpt = await load("my-gpt", arch=GPT)
+gpt = await load(run.info.source, arch=GPT)
 reply = await gpt.complete("The whale", max_tokens=60)
 print("The whale" + reply.text)

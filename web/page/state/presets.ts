@@ -97,7 +97,7 @@ ${options.join("")})
 await run.train(on_metrics=plot)
 run.close()
 
-mine = await load(${out}, arch=${name})
+mine = await load(run.info.source, arch=${name})
 reply = await mine.chat([{"role": "user", "content": ${JSON.stringify(given.prompt ?? "The")}}], max_tokens=60)
 print(reply.text)
 `;
