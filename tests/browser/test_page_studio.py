@@ -163,13 +163,11 @@ def test_the_form_starts_a_new_run_and_a_diverged_one_is_offered_a_lower_rate(ne
     expect(app.page.get_by_text("so this one will be test-2")).to_be_visible()
     app.button("Train").click()
     expect(app.page.get_by_text("This run diverged")).to_be_visible()
-    app.page.screenshot(path="/tmp/shot-diverged.png", full_page=True)
     app.button("Resume at 0.003").click()
     expect(app.error).to_be_hidden()
     assert status(app, "^Finished") == 30
     app.button("All runs").click()
     expect(listed).to_have_text([re.compile("^test-2.*Loss"), before])
-    app.page.screenshot(path="/tmp/shot-runs.png", full_page=True)
 
 
 @pytest.mark.full
@@ -279,7 +277,6 @@ def test_files_of_every_library_then_inspecting(new_app, tiny):
     columns.get_by_label("Answer").select_option("English")
     expect(data.locator("blockquote")).to_have_text("user: Grüß Gott. assistant: Good morning.")
     check_access(app)
-    page.screenshot(path="/tmp/shot-data.png", full_page=True)
     expect(app.button("Train")).to_be_enabled()
     app.button("Use Moby-Dick").click()
     expect(data).to_contain_text("Herman Melville")

@@ -80,7 +80,7 @@ def test_programs_fit_default_limits_and_share_their_weights(name, dtype):
 
     pooled = sum(each.nbytes for each in {*decoder.step.caches.values(), *decoder.step.states.values()})
     total = sum(memory.nbytes for memory in set().union(*memories)) - pooled + decoder.step.nbytes(4096)
-    print(f"{name} at {dtype}: {total / 1e6:,.0f} MB on the GPU, {len(programs[0])} dispatches a token")
+    print(f"{name} at {dtype}: {total / 1e6:,.0f} MB on the GPU")
     if (name, dtype) == ("Qwen--Qwen3.5-0.8B", "q4"):
         assert total <= 760e6
 

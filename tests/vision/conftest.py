@@ -16,3 +16,10 @@ def gemma(tmp_path_factory):
 @pytest.fixture(params=["qwen", "gemma"])
 def checkpoint(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["cpu", *(pytest.param(each, marks=pytest.mark.full) for each in ("gpu", "kernels"))])
+def device(request):
+    if request.param == "kernels":
+        request.getfixturevalue("gpu_kernels")
+    return request.param.replace("kernels", "gpu")

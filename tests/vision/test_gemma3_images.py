@@ -29,13 +29,8 @@ async def agrees(model, tiny, messages):
     return reply
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("gpu", marks=FULL), pytest.param("kernels", marks=FULL)]
-)
-async def test_from_the_file_to_the_logits(tiny, device, request):
-    if device == "kernels":
-        request.getfixturevalue("gpu_kernels")
-    with closing(await jird.load(tiny.folder, dtype="f32", device=device.replace("kernels", "gpu"))) as model:
+async def test_from_the_file_to_the_logits(tiny, device):
+    with closing(await jird.load(tiny.folder, dtype="f32", device=device)) as model:
         assert model.info.vision and model.info.notices == ()
         await agrees(model, tiny, FIRST)
         later = [*FIRST, {"role": "assistant", "content": "Both."}, asking("And", FIRST[0]["content"][0])]

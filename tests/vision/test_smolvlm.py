@@ -35,15 +35,8 @@ async def test_tiles_have_the_very_pixels_of_transformers():
         np.testing.assert_allclose(tiles, np.moveaxis(theirs, 1, -1), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("gpu", marks=FULL), pytest.param("kernels", marks=FULL)]
-)
-async def test_split_and_whole_images_from_the_file_to_the_logits(tiny, device, request):
-    if device == "kernels":
-        request.getfixturevalue("gpu_kernels")
-    with closing(
-        await jird.load(tiny.folder, dtype="f32", device="cpu" if device == "cpu" else "gpu")
-    ) as model:
+async def test_split_and_whole_images_from_the_file_to_the_logits(tiny, device):
+    with closing(await jird.load(tiny.folder, dtype="f32", device=device)) as model:
         assert model.info.vision and model.info.notices == ()
         for messages, settings in [
             ([asking("Compare", part(WIDE), "with", part(TALL))], {}),
@@ -69,7 +62,7 @@ async def test_every_tile_counts_against_the_context(tiny):
 @FULL
 @pytest.mark.parametrize(
     ("photo", "detail", "seen"),
-    [("flower", "low", "flower"), ("china", "low", "tower"), ("china", "high", "")],
+    [("flower", "low", "flower"), ("china", "low", "pagoda"), ("china", "high", "pagoda")],
 )
 async def test_the_real_model_answers_about_photos_as_transformers_does(photo, detail, seen):
     real = RealSmolVlm()
