@@ -98,7 +98,6 @@ def test_each_lesson_learns_more_than_the_one_before(new_app):
         assert "The whale" in printed
         expect(app.region("Output").locator("svg title")).to_contain_text(re.compile(r"\d\.\d"))
     print(losses)
-    app.page.screenshot(path="/tmp/shot-python.png", full_page=True)
     app.page.evaluate(AXE.read_text())
     assert [app.page.evaluate(script) for script in (SERIOUS, SIDEWAYS)] == [[], 0]
     assert losses == sorted(losses, reverse=True)

@@ -118,7 +118,7 @@ async def run(trainer, batches):
 
 
 def torch_score(model, ids, targets, smoothing=0.0):
-    logits, targets = model(torch.tensor(ids)).logits.flatten(0, 1), torch.tensor(targets).flatten()
+    logits, targets = model(torch.tensor(ids)).logits.flatten(0, 1), torch.tensor(targets).long().flatten()
     loss = F.cross_entropy(logits, targets, ignore_index=-1, label_smoothing=smoothing)
     return loss, (logits.argmax(-1) == targets)[targets >= 0].float().mean()
 
