@@ -24,13 +24,14 @@ GEMMA3_ROPES = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 90.0},
 }
 GEMMA4 = COMMON | {"family": "gemma4_text", "global_head_dim": 64, "hidden_size_per_layer_input": 32}
+LOCAL_AND_GLOBAL = ["sliding_attention", "full_attention"]
 EXPERTS = COMMON | {"moe_intermediate_size": 64}
 FAMILIES = {
     "qwen3.5": QWEN35,
     "gemma3": COMMON
     | {"family": "gemma3_text", "query_pre_attn_scalar": 32, "rope_parameters": GEMMA3_ROPES}
     | {"num_hidden_layers": 7, "sliding_window_pattern": 6, "sliding_window": 13},
-    "gemma4": GEMMA4 | {"sliding_window": 13},
+    "gemma4": GEMMA4 | {"sliding_window": 13, "layer_types": ["sliding_attention", *LOCAL_AND_GLOBAL * 2]},
     "lfm2": COMMON | {"family": "lfm2", "block_multiple_of": 32},
     "lfm2-moe": EXPERTS | {"family": "lfm2_moe"},
     "qwen3-moe": EXPERTS | {"family": "qwen3_moe", "mlp_only_layers": [], "norm_topk_prob": True},
