@@ -154,4 +154,3 @@ def test_smolvlm_describes_a_photo(visit, web_root):
         app.say("What is in this photo?")
         expect(app.reply.filter(has_text="flower").or_(app.error)).to_be_visible(timeout=900_000)
         assert "flower" in app.answer()
-        page.screenshot(path="/tmp/smolvlm.png")
