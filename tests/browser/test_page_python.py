@@ -46,7 +46,8 @@ def test_stop_ends_any_loop_and_leaves_the_chat_alone(new_app):
     app.start("./models/scripted/")
     app.wait_for_model()
     app.open("Python")
-    start(app, "print('begun')\nn = 0\nwhile True: n += 1")
+    with app.page.expect_worker() as counting:
+        start(app, "print('begun')\nn = 0\nwhile True: n += 1")
     expect(app.region("Output")).to_contain_text("begun")
     app.button("New chat").click()
     assert "Hello" in app.ask("Hi")
@@ -54,11 +55,16 @@ def test_stop_ends_any_loop_and_leaves_the_chat_alone(new_app):
     app.button("Stop").click()
     expect(app.error).to_have_text("Stopped.")
 
-    start(app, "n = 0\nwhile True: print(n := n + 1)")
+    with app.page.expect_worker() as printing:
+        start(app, "n = 0\nwhile True: print(n := n + 1)")
     expect(output := app.region("Output").locator("pre").first).to_contain_text(re.compile(r"\d{6}"))
     app.button("Stop").click()
     expect(app.error).to_have_text("Stopped.")
     assert output.text_content().count("\n") <= 1000
+    for worker in counting.value, printing.value:
+        if worker in app.page.workers:  # Chromium gives a busy worker two seconds before it ends it.
+            with worker.expect_event("close"):
+                pass
     assert [worker.evaluate("name") for worker in app.page.workers].count("jird") == 1
 
 
