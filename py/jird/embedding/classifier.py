@@ -12,7 +12,7 @@ from jird.embedding.runner import EncoderNetwork, EncoderRunner, encoder_compone
 from jird.embedding.spans import join_spans, windows
 from jird.errors import ContextError, RequestError
 from jird.graph import Array, Tensor
-from jird.graph.elementwise import sigmoid
+from jird.graph.elementwise import sigmoid, softmax
 from jird.layers.packed import EncodedText, PackedStep
 from jird.loading.component import Component
 from jird.models import ModelSpec
@@ -54,7 +54,7 @@ class ClassifierNetwork(EncoderNetwork):
         if self.problem == "regression":
             return logits
         independent = self.problem == "multi_label_classification" or len(self.labels) == 1
-        return sigmoid(logits) if independent else _softmax(logits)
+        return sigmoid(logits) if independent else softmax(logits)
 
 
 class Classifier(EncoderRunner[ClassifierNetwork]):
@@ -93,7 +93,7 @@ class Classifier(EncoderRunner[ClassifierNetwork]):
                 self.require_text(inputs[-1].ids, index)
                 rows += (first + row for row in kept)
                 first += len(inputs[-1].ids)
-        probabilities = _softmax((await self.encode(inputs))[rows])
+        probabilities = softmax((await self.encode(inputs))[rows])
         ends = np.cumsum([len(ids) for ids, _ in encodings], dtype=int)
         return [
             join_spans(text, tokenizer, ids, offsets, each, self.network.labels)
@@ -139,11 +139,6 @@ def _longest_first(first: list[int], second: list[int], room: int) -> list[list[
     shorter = min(len(first), len(second), room // 2)
     kept = room - shorter if len(first) > len(second) else shorter
     return [first[:kept], second[: room - kept]]
-
-
-def _softmax(logits: Array) -> Array:
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 async def classifier_model(checkpoint: Checkpoint, spec: ModelSpec) -> Component[Classifier]:

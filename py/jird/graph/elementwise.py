@@ -13,6 +13,12 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(np.minimum(-x, 80))))
 
 
+def softmax(x: Array) -> Array:
+    """Over the last axis."""
+    powers = np.exp(x - x.max(axis=-1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
 def normal_cdf(x: Array) -> Array:
     """Neither NumPy nor WGSL has erf. This is Abramowitz and Stegun's 26.2.17, good to 7.5e-8."""
     t = 1 / (1 + 0.2316419 * np.abs(x))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jird.graph.elementwise import FUNCTIONS, sigmoid
+from jird.graph.elementwise import FUNCTIONS, sigmoid, softmax
 from jird.graph.tensor import Array, Tensor, Weight
 
 SIGMOID_EPS = 1e-6  # added to the sum of sigmoids that normalises them
@@ -30,11 +30,7 @@ class Route(Tensor):
         self.normalised, self.sigmoid, self.scale = normalised, sigmoid, scale
 
     def compute(self, logits: Array, bias: Array | None = None) -> Array:
-        if self.sigmoid:
-            scores = sigmoid(logits)
-        else:
-            scores = np.exp(logits - logits.max(axis=-1, keepdims=True))
-            scores /= scores.sum(axis=-1, keepdims=True)
+        scores = sigmoid(logits) if self.sigmoid else softmax(logits)
         keys = logits if bias is None else scores + bias
         chosen = np.argsort(-keys, axis=-1, kind="stable")[..., : self.top_k]
         weights = np.take_along_axis(scores, chosen, axis=-1)

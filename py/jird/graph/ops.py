@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jird.graph.elementwise import softmax
 from jird.graph.formats import Q8
 from jird.graph.tensor import Array, Constant, Cursor, PagedCursor, Slot, Tensor, Weight, state_slots
 
@@ -203,8 +204,7 @@ class Attention(Tensor):
         scores *= self.scale
         ahead = keys - np.arange(position, position + len(q))[:, None]
         scores[..., (self.causal & (ahead > 0)) | (abs(ahead) >= (self.window or np.inf))] = -np.inf
-        probabilities = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        return keys, probabilities / probabilities.sum(axis=-1, keepdims=True)
+        return keys, softmax(scores)
 
     def _by_head(self, node: Tensor, x: Array) -> Array:
         """[tokens, width] as [kv heads, group, tokens, head size]."""

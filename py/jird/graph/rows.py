@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jird.graph.elementwise import softmax
 from jird.graph.tensor import Array, Tensor
 
 
@@ -28,8 +29,7 @@ class Softmax(Tensor):
         self.x = x
 
     def compute(self, x: Array) -> Array:
-        powers = np.exp(x - x.max(axis=-1, keepdims=True))
-        return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+        return softmax(x)
 
 
 class Join(Tensor):

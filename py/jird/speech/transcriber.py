@@ -11,6 +11,7 @@ import numpy as np
 from jird.audio.pauses import RATE
 from jird.errors import CheckpointError, ContextError
 from jird.graph import Array, Attention, Cache, Sampling, Tensor, in_order
+from jird.graph.elementwise import softmax
 from jird.graph.sampling import log_softmax
 from jird.layers import Step
 from jird.loading.component import Component
@@ -168,8 +169,7 @@ class Transcriber(ScheduledDecoder):
             for head in heads:
                 columns = np.s_[head * node.head_size : (head + 1) * node.head_size]
                 scores = queries[:, layer, columns] @ keys[:, columns].T * node.scale
-                weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-                attention.append(weights[:, :frames] / weights.sum(axis=1, keepdims=True))
+                attention.append(softmax(scores)[:, :frames])
         return list(map(int, align(attention)))
 
 
