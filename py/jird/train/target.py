@@ -114,9 +114,7 @@ class TrainingTarget:
         factors = {}
         for module in self.adapter.factors:
             a, b = factor_names(module)
-            # GPT-2's first files lack the root under which transformers, and so PEFT, keeps their layers.
-            name = f"transformer.{module}" if module.startswith("h.") else module
-            factors[name] = await trainer.read(a), await trainer.read(b)
+            factors[_name_in_transformers(module)] = await trainer.read(a), await trainer.read(b)
         await directory.begin_save()
         await directory.save(trainer.steps, replace(self.adapter, factors=factors).files())
 
@@ -156,3 +154,11 @@ class TrainingTarget:
         if wrong := [layer for layer in wanted if not -count <= layer < count]:
             raise RequestError(f"train_layers names layer {wrong[0]}, and the model's are 0 to {count - 1}.")
         return (weight for weight, layer in layers.items() if layer in wanted or layer - count in wanted)
+
+
+def _name_in_transformers(module: str) -> str:
+    """PEFT goes by the loaded model, whose root differs from that in GPT-2's, Gemma 3's and MLX's files."""
+    for stored, loaded in ("h.", "transformer.h."), ("language_model.model.", "model.language_model."):
+        if module.startswith(stored):
+            return loaded + module.removeprefix(stored)
+    return module
