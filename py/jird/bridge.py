@@ -13,6 +13,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
+from functools import lru_cache
 from importlib import import_module
 from itertools import count
 from operator import attrgetter
@@ -141,10 +142,12 @@ def _check_options(function: Callable[..., object], arguments: int, options: Map
     require_known(map(_camel_case, options), names)
 
 
+@lru_cache(1024)
 def _camel_case(name: str) -> str:
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
 
 
+@lru_cache(1024)
 def _snake_case(name: str) -> str:
     if name != _camel_case(name):
         raise RequestError(f"Options are in camelCase in JavaScript: write {_camel_case(name)}, not {name}.")

@@ -1,11 +1,13 @@
 """Python's start in the worker of jird.js: what runs before the snapshot is taken, and what runs after."""
 
+import asyncio
 import ctypes
 import random
 from collections.abc import Callable
 
 from jird.bridge import Bridge
 from jird.compiler.kernel import compile_templates
+from jird.event_loop import CallbackBatcher
 from jird.text import preloading
 
 
@@ -20,4 +22,5 @@ def resume(send: Callable[[str, list[object]], None]) -> Callable[..., None]:
     random.seed()
     # The build strips docstrings and asserts. A user's code keeps them.
     ctypes.pythonapi.PyConfig_Set(b"optimization_level", ctypes.py_object(0))
+    CallbackBatcher(asyncio.get_event_loop()).install()
     return Bridge(send).receive

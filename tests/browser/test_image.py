@@ -54,6 +54,16 @@ def test_numpy_links_more_of_its_libraries_and_run_sync_works(page):
     assert page.evaluate(RUN, code) == "'slept'"
 
 
+def test_a_task_that_blocks_in_run_sync_holds_up_no_callback_behind_it(page):
+    code = """
+import asyncio, pyodide.ffi
+event = asyncio.Event()
+async def block(): return pyodide.ffi.run_sync(event.wait())
+async def release(): event.set()
+await asyncio.wait_for(asyncio.gather(block(), release()), 20)"""
+    assert page.evaluate(RUN, code) == "[True, None]"
+
+
 def test_a_chat_needs_no_wheel_and_the_rest_of_the_standard_library_comes_at_its_first_use(page):
     fetched = []
     page.context.on("request", lambda request: fetched.append(request.url.partition("/apps/jird/")[2]))
