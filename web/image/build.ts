@@ -1,13 +1,12 @@
 // Builds the image, for `jird site`:  node build-image.mjs FOLDER
 //
 // FOLDER holds pyodide/, the unpacked wheels in packages/, and prepare.py, whose steps run in the site's own
-// Python. The result is FOLDER/image.bin.
+// Python. The result is FOLDER/image.bin, which is yet to be compressed.
 
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join, sep } from "node:path";
 import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
-import { gzipSync } from "node:zlib";
 import { boot, xorStaticData } from "./boot.ts";
 import { encode, type Image } from "./format.ts";
 import type { Runtime } from "./runtime.ts";
@@ -103,5 +102,5 @@ const snapshot = pyodide.makeMemorySnapshot({
 });
 xorStaticData(snapshot, staticData);
 const parts = encode({ files, libraries, pointers, snapshot });
-writeFileSync(join(folder, "image.bin"), gzipSync(Buffer.concat(parts), { level: 9 }));
+writeFileSync(join(folder, "image.bin"), Buffer.concat(parts));
 process.exit(0);

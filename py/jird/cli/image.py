@@ -1,5 +1,6 @@
 """The image that the worker starts Python from: bytecode, and a snapshot taken after importing Jird."""
 
+import gzip
 import hashlib
 import io
 import os
@@ -62,4 +63,6 @@ def _run_builder(inputs: dict[str, bytes], scratch: Path) -> Path:
     )
     if result.returncode:
         raise JirdError(f"Python could not be compiled for the browser: {result.stderr[-1500:]}")
-    return scratch / "image.bin"
+    image = scratch / "image.bin"
+    image.write_bytes(gzip.compress(image.read_bytes(), mtime=0))  # 100 kB smaller than by Node's zlib
+    return image
