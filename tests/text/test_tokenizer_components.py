@@ -17,6 +17,7 @@ from measure_unicode import charsmap
 
 from jird.errors import CheckpointError, RequestError, SourceError, UnsupportedError
 from jird.text import Tokenizer
+from jird.text.tokenizer.patterns import translate
 from text_samples import texts
 
 both_backends = pytest.mark.parametrize("backend", ["python", "auto"])
@@ -138,6 +139,12 @@ QWEN3_5 = (
 )
 def test_pre_tokenizers(pre_tokenizer):
     assert_agrees(file(pre_tokenizer=pre_tokenizer, added_tokens=[added("<s>", "special")]), ["<s>"])
+
+
+@pytest.mark.parametrize("category", ["L", "Lo", "M", "N", "P", "S", "C", "Cn", "Co", "Zl"])
+def test_a_pattern_without_the_astral_planes_matches_alike_below_them(category):
+    text, source = "".join(map(chr, range(0x10000))), rf"\p{{{category}}}+"
+    assert translate(source, False).findall(text) == translate(source, True).findall(text) != []
 
 
 STRIP = {"type": "Strip", "content": " ", "start": 2, "stop": 0}

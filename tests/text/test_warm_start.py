@@ -85,7 +85,7 @@ def test_preloading_compiles_the_patterns_of_real_tokenizers():
     misses = translate.cache_info().misses
     for name in ("smollm2", "qwen3", "llama3_2"):
         read_pre_tokenizer(json.loads(read_tokenizer(name))["pre_tokenizer"])
-    translate(PRETOKENIZE_REGEX)
+    translate(PRETOKENIZE_REGEX, True)
     assert translate.cache_info().misses == misses
 
 

@@ -19,6 +19,7 @@ COMMON_PATTERNS = (
 def preload() -> None:
     """Fills the caches of split patterns, Unicode classes and Jinja's lexer. It changes no result."""
     for pattern in COMMON_PATTERNS:
-        translate(pattern)
+        for astral in False, True:
+            translate(pattern, astral)
     unicode.runs("normalizable")
     ChatTemplate({"default": PASS_THROUGH}, {}).render([{"role": "user", "content": ""}])

@@ -4,7 +4,8 @@ Only syntax that is known to mean the same after translation gets through. The r
 """
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 from jird.text.tokenizer import unicode
 from jird.text.tokenizer.spec import Spec, damaged, unsupported
@@ -31,24 +32,33 @@ _FOLDS_ALIKE = re.compile(r"(?:(?!i|s[st]|f[fl])[a-z'|?\[\]])*", re.IGNORECASE |
 
 
 def read_pattern(spec: Spec) -> re.Pattern[str]:
+    return read_patterns(spec)(True)
+
+
+def read_patterns(spec: Spec) -> Callable[[bool], re.Pattern[str]]:
     """The `pattern` setting of a component, which holds either a String or a Regex."""
     match spec.take("pattern", dict):
         case {"String": str(literal)}:
-            return re.compile(re.escape(literal))
+            return lambda _: re.compile(re.escape(literal))
         case {"Regex": str(source)}:
-            return translate(source)
+            return partial(translate, source)
     raise damaged(f"the pattern of the {spec.name} is neither a String nor a Regex")
 
 
 @lru_cache(32)
-def translate(source: str) -> re.Pattern[str]:
+def translate(source: str, astral: bool) -> re.Pattern[str]:
+    """Without `astral`, it is much faster, and only for texts with no character past U+FFFF.
+
+    `re` has a table for the characters below, but one that it lacks is then compared with each range above.
+    """
     try:
-        return re.compile("".join(map(_translate_token, _TOKEN.findall(source))))
+        return re.compile("".join(_translate_token(token, astral) for token in _TOKEN.findall(source)))
     except re.error as error:
         raise unsupported(f"the pattern {source!r} ({error.msg})") from None
 
 
-def _translate_token(token: str) -> str:
+def _translate_token(token: str, astral: bool) -> str:
+    members = partial(_members, astral=astral)
     if token in _ANCHORS:
         return _ANCHORS[token]
     if token in _GROUPS or _LITERAL.fullmatch(token):
@@ -57,20 +67,20 @@ def _translate_token(token: str) -> str:
         return token
     if token.startswith("[") and token.endswith("]"):
         opening = "[^" if token.startswith("[^") else "["
-        return opening + "".join(map(_members, _BRACKET_TOKEN.findall(token[len(opening) : -1]))) + "]"
+        return opening + "".join(map(members, _BRACKET_TOKEN.findall(token[len(opening) : -1]))) + "]"
     if token.startswith((r"\S", r"\D", r"\P")):
-        return f"[^{_members(token[:2].lower() + token[2:])}]"
-    return f"[{_members(token)}]"
+        return f"[^{members(token[:2].lower() + token[2:])}]"
+    return f"[{members(token)}]"
 
 
-def _members(token: str) -> str:
+def _members(token: str, astral: bool) -> str:
     """What a token stands for between brackets."""
     if token == r"\s":
         return unicode.SPACES
     if token == r"\d":
-        return unicode.members("Nd")
+        return unicode.members("Nd", astral)
     if token.startswith(r"\p{") and unicode.is_category(token[3:-1]):
-        return unicode.members(token[3:-1])
+        return unicode.members(token[3:-1], astral)
     if token in "|~":  # `re` warns of these when they are doubled
         return re.escape(token)
     if _LITERAL.fullmatch(token):

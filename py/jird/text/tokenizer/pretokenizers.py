@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 from jird.text.tokenizer import unicode
 from jird.text.tokenizer.alphabets import to_byte_level
-from jird.text.tokenizer.patterns import read_pattern, translate
+from jird.text.tokenizer.patterns import read_patterns, translate
 from jird.text.tokenizer.spec import Spec, build, flatten, unsupported
 
 # Takes a piece of text, and whether that piece opens the whole input.
@@ -34,7 +34,7 @@ def read_pre_tokenizer(settings: object) -> PreTokenizer:
     def pre_tokenize(text: str, first: bool) -> list[str]:
         words = [text] if text else []
         for step in map(cache, steps):  # most words of a text are repeats
-            words = [word for piece in words for word in step(piece, first) if word]
+            words = list(filter(None, chain.from_iterable(map(step, words, repeat(first)))))
         return words
 
     return pre_tokenize
@@ -71,21 +71,23 @@ def _cut(pattern: re.Pattern[str], behavior: str, text: str, invert: bool = Fals
 
 
 def _split(spec: Spec) -> PreTokenizer:
-    pattern = read_pattern(spec)
+    patterns = read_patterns(spec)
+    patterns(False)  # one that cannot be translated is refused now
     behavior = spec.choice("behavior", ("Isolated", "Removed", *_JOINS))
     invert = spec.take("invert", bool)
-    return lambda text, _: _cut(pattern, behavior, text, invert)
+    return lambda text, _: _cut(patterns(unicode.has_astral(text)), behavior, text, invert)
 
 
 def _byte_level(spec: Spec) -> PreTokenizer:
     spec.ignore("trim_offsets")
     add_prefix_space = spec.take("add_prefix_space", bool)
-    pattern = translate(GPT2_WORDS) if spec.take("use_regex", bool, True) else None
+    splits = spec.take("use_regex", bool, True)
 
     def split(text: str, _: bool) -> list[str]:
         if add_prefix_space and not text.startswith(" "):
             text = " " + text
-        return [to_byte_level(word) for word in (pattern.findall(text) if pattern else [text])]
+        words = translate(GPT2_WORDS, unicode.has_astral(text)).findall(text) if splits else [text]
+        return list(map(to_byte_level, words))
 
     return split
 

@@ -69,8 +69,12 @@ class PythonTokenizer:
             if isinstance(piece, int):
                 ids.append(piece)
                 continue
-            for word in self._pre_tokenize(piece, is_first and index == 0):
-                ids += self._cached_model(word) if len(word) <= _CACHED_LENGTH else self._model(word)
+            words = self._pre_tokenize(piece, is_first and index == 0)
+            distinct = {
+                word: self._cached_model(word) if len(word) <= _CACHED_LENGTH else self._model(word)
+                for word in dict.fromkeys(words)
+            }
+            ids += chain.from_iterable(map(distinct.__getitem__, words))
         before, after = self._frame
         return before + ids + after if add_special_tokens else ids
 

@@ -18,6 +18,13 @@ NormalForm = Literal["NFC", "NFD", "NFKC", "NFKD"]
 # White_Space. `str.isspace` and the \s of `re` also take U+001C to U+001F.
 SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
+_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
+
+
+def has_astral(text: str) -> bool:
+    """Whether it has a character past U+FFFF, such as an emoji."""
+    return not text.isascii() and bool(_ASTRAL.search(text))
+
 
 @cache
 def _tables() -> Any:
@@ -29,9 +36,10 @@ def is_category(name: str) -> bool:
 
 
 @cache
-def members(name: str) -> str:
+def members(name: str, astral: bool = True) -> str:
     """A general category or a named class, as the inside of a bracket expression of `re`."""
     ranges = _tables()["categories" if is_category(name) else "classes"][name]
+    ranges = ranges if astral else re.split(r" \w{5}", ranges)[0]
     return re.sub(r"(\w+) ?", lambda code: re.escape(chr(int(code[1], 16))), ranges)
 
 
