@@ -468,7 +468,7 @@ def rising_scores(b, size, window):
     return [g.Attention(q, k, v, size, 0.25, window=window)]
 
 
-@case(shape=[(6, 1), (24, 7), (64, 3), (128, 2), (512, 4)], encoding=["f16", "f32"])
+@case(shape=[(6, 1), (24, 7), (64, 3), (128, 2), (256, 8), (512, 4)], encoding=["f16", "f32"])
 def decode_attention(b, shape, encoding):
     return self_attention(b, 1, (133, 0), *shape, encoding, normed=shape[0] != 64)
 
@@ -477,6 +477,12 @@ def decode_attention(b, shape, encoding):
 def long_decode_attention(b, splits):
     b.tuning = replace(b.tuning, splits=splits)
     return self_attention(b, 1, (2500, 2048), 12, 2, "f32")
+
+
+@case(size=[132, 300])
+def long_decode_of_large_heads(b, size):
+    b.tuning = replace(b.tuning, splits=3, large_heads=16)
+    return self_attention(b, 1, (150, 96), size, 3, "f32")
 
 
 def shuffled(b, tokens, width, context, positions):
@@ -496,6 +502,17 @@ def paged_attention(b, tokens, kind):
     q, k = (g.Rope(b.norm(t, size), table) for t in (q, k))
     k, v = (g.CacheWrite(b.pool(b.normal(4 * 240, 2 * size), encoding), new) for new in (k, v))
     return [g.Attention(q, k, v, size, size**-0.5, window=window)]
+
+
+@case(size=[10, 128])
+def draft_attention(b, size):
+    """The places are successive tokens of one sequence."""
+    x = shuffled(b, 1, 20, 240, range(126, 131))
+    b.slots[x.cursor][:, 3:] = b.slots[x.cursor][0, 3:]
+    q, k, v = (b.linear(x, heads * size, bias=True) for heads in (4, 2, 2))
+    q, k = (g.Rope(b.norm(t, size), b.rope_table(240, size)) for t in (q, k))
+    k, v = (g.CacheWrite(b.pool(b.normal(6 * 240, 2 * size), "f32"), new) for new in (k, v))
+    return [g.Attention(q, k, v, size, size**-0.5), k, v]
 
 
 @case(tokens=[1, 9, 20])

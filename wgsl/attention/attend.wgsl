@@ -10,13 +10,15 @@
 #include "attention/new_token.wgsl"
 
 #set vec4s = (size + 3) // 4
-#set key_lanes = [256 // vec4s, 64] | min
-#set keys_per_lane = (64 + key_lanes - 1) // key_lanes
+#set key_lanes = [256 // vec4s, tile_keys] | min
+#set keys_per_lane = (tile_keys + key_lanes - 1) // key_lanes
+#set dot_lanes = 256 // tile_keys
 #set head_count = [group, 4] | min
 const THREADS = 256u;
 const GROUP = {{ group }}u;
 const PER_KV_HEAD = (GROUP + 3u) / 4u;  // the workgroups that serve one key head
 const KEY_LANES = {{ key_lanes }}u;  // the threads that share a vec4 of the output
+const DOT_LANES = {{ dot_lanes }}u;  // the threads that share the dot products of a key
 
 var<workgroup> queries: array<vec4f, VEC4S * {{ head_count }}u>;  // [head][vec4]
 var<workgroup> dots: array<vec4f, THREADS>;
@@ -38,14 +40,14 @@ fn dot_queries(key: vec4f, col4: u32) -> vec4f {
 // Waiting for loads is most of what a tile costs, so they all start together, a tile ahead.
 // Their rows are looked up in the page table a tile before that.
 #macro look_up(declare, tile)
-    {{ declare }}key_at = key_row(batch, min({{ tile }} + thread / 4u, last));
+    {{ declare }}key_at = key_row(batch, min({{ tile }} + thread / DOT_LANES, last));
     #for j in range(keys_per_lane)
     {{ declare }}value_at{{ j }} = key_row(batch, min({{ tile }} + key_lane + {{ j }}u * KEY_LANES, last));
     #endfor
 #endmacro
 #macro fetch(declare, tile)
-    #for i in range(0, vec4s, 4)
-    {{ declare }}next_key{{ i }} = keys_vec4(key_at, kv_head, {{ i }}u + thread % 4u);
+    #for i in range(0, vec4s, dot_lanes)
+    {{ declare }}next_key{{ i }} = keys_vec4(key_at, kv_head, {{ i }}u + thread % DOT_LANES);
     #endfor
     #for j in range(keys_per_lane)
     {{ declare }}next_value{{ j }} = values_vec4(value_at{{ j }}, kv_head, col4);
@@ -100,10 +102,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     workgroupBarrier();
 
     for (var tile = start; tile < end; tile += TILE) {
-        // Four threads share the dot products of a key.
         var part = vec4f();
-    #for i in range(0, vec4s, 4)
-        if {{ i }}u + thread % 4u < VEC4S { part += dot_queries(next_key{{ i }}, {{ i }}u + thread % 4u); }
+    #for i in range(0, vec4s, dot_lanes)
+        if {{ i }}u + thread % DOT_LANES < VEC4S { part += dot_queries(next_key{{ i }}, {{ i }}u + thread % DOT_LANES); }
     #endfor
     #for j in range(keys_per_lane)
         let key{{ j }} = key_lane + {{ j }}u * KEY_LANES;
@@ -112,7 +113,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         dots[thread] = part;
         workgroupBarrier();
         if thread < TILE {
-            scores[thread] = dots[thread * 4u] + dots[thread * 4u + 1u] + dots[thread * 4u + 2u] + dots[thread * 4u + 3u];
+            scores[thread] = {% for i in range(dot_lanes) %}{{ " + " if i }}dots[thread * DOT_LANES + {{ i }}u]{% endfor %};
         }
         workgroupBarrier();
 {{ fetch("    ", "tile + TILE") }}

@@ -9,7 +9,7 @@
 
 const VEC4S = {{ (size + 3) // 4 }}u;
 const SPLITS = {{ splits }}u;
-const TILE = 64u;
+const TILE = {{ tile_keys }}u;
 
 // How many keys are read from the cache. A new one that the kernel itself prepares is not among them.
 fn cached_keys(batch: u32) -> u32 {

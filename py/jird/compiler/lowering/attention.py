@@ -80,7 +80,9 @@ def decode(builder: Builder, group: CachedAttention) -> None:
         return
     tuning, keys = builder.tuning, min(node.capacity, node.window or node.capacity)
     large = size * min(node.heads // node.kv_heads, 4) >= tuning.large_heads
-    most = min(tuning.splits, ceil(keys, KEY_TILE)) if large or keys > tuning.unsplit else 1
+    # A tile's keys and values wait in registers, so wider heads take fewer of them.
+    tile = KEY_TILE >> (ceil(size, 128) - 1).bit_length() if large else KEY_TILE
+    most = min(tuning.splits, ceil(keys, tile)) if large or keys > tuning.unsplit else 1
     # The keys of causal attention grow with the context, so a step picks one of two forms when it runs.
     forms: dict[Context, int] = {"any": most}
     if most > 1 and node.causal and not large:
@@ -89,7 +91,7 @@ def decode(builder: Builder, group: CachedAttention) -> None:
         partials = Scratch(node.shape[0] * node.heads * splits * (ceil(size, 4) + 1) * 16)
         result: Operands = {"partials": partials} if splits > 1 else {"out": out}
         grid = (node.kv_heads * ceil(node.heads // node.kv_heads, 4), splits)
-        constants = _constants(node) | {"splits": splits, "steps": steps}
+        constants = _constants(node) | {"splits": splits, "steps": steps, "tile_keys": tile}
         writes = (*_caches(steps), *result)
         builder.emit(
             "attention/attend", node, grid, operands | result, constants, writes, _work(node), context
