@@ -182,7 +182,8 @@ async def walk(vocabulary, grammar, seed):
         [40 if token[:1] in b'"]},<@\n' else 6 if token[1:] else 1 for token in TOKENS] + [200]
     )
     for _ in range(5000):
-        (token,) = chance.choices(range(len(weights)), weights * await matcher.allowed())
+        allowed, tokens = await matcher.allowed(), range(len(weights))
+        (token,) = chance.choices(tokens, weights * [allowed >> each & 1 for each in tokens])
         if token == len(TOKENS):
             matcher.close()
             return text.decode()
@@ -193,7 +194,7 @@ async def walk(vocabulary, grammar, seed):
 
 async def accepts(vocabulary, grammar, text):
     matcher = await vocabulary.matcher(grammar)
-    whole = all(map(matcher.accept, text.encode())) and (await matcher.allowed())[-1]
+    whole = all(map(matcher.accept, text.encode())) and await matcher.allowed() >> len(vocabulary.tokens)
     matcher.close()
     return bool(whole)
 

@@ -3,10 +3,8 @@
 from collections import deque
 from collections.abc import Collection
 
-import numpy as np
-
 from jird.errors import UnsupportedError
-from jird.graph import Array
+from jird.graph.sampling import ANY_TOKEN
 from jird.text import ReplyText, Tokenizer
 from jird.text.grammar.masks import GrammarMatcher, GrammarVocabulary
 
@@ -24,15 +22,11 @@ class ConstraintMatcher:
         stop_ids: Collection[int],
     ) -> None:
         self.matcher, self.vocabulary, self.covers_reply = matcher, vocabulary, covers_reply
-        self.text, self.tokenizer, self.stop_ids = text, tokenizer, list(stop_ids)
+        self.text, self.tokenizer, self._stops = text, tokenizer, sum(1 << token for token in set(stop_ids))
         self.applies = self.diverged = False
         self.complete = False  # as `allowed` last found it
         self._spelling: deque[int] = deque()  # the tokens of the text that the grammar forces next
-        self._mask: Array | None = None  # the grammar's, until the next token
-        self._last: Array | None = None  # that `allowed` returned
-        if covers_reply:  # a reply must not end in its thinking
-            self._last = np.ones(len(vocabulary.tokens), bool)
-            self._last[self.stop_ids] = False
+        self._mask: int | None = None  # the grammar's, until the next token
         self._check()
 
     def accept(self, token: int) -> None:
@@ -55,36 +49,33 @@ class ConstraintMatcher:
         if not self._spelling:
             self._spelling.extend(self._spell(self.matcher.forced_bytes()))
         if len(self._spelling) == 1:
-            lengths, mask = self.vocabulary.lengths, await self._grammar_mask()
-            if not mask[self._spelling[0]] or lengths[mask].max() > lengths[self._spelling[0]]:
+            token, mask = self._spelling[0], await self._grammar_mask()
+            if not mask >> token & 1 or mask & self.vocabulary.longer_than(
+                len(self.vocabulary.tokens[token])
+            ):
                 return None
         return self._spelling[0] if self._spelling else None
 
-    async def allowed(self) -> Array | None:
-        """A bool for each token, or None for all. It is the same array for as long as it stays equal."""
+    async def allowed(self) -> int:
+        """A bit for each token."""
         if not self.applies:
-            return self._last
-        if (forced := await self.forced_token()) is None:
-            mask = await self._grammar_mask()
-        else:
-            mask = np.arange(len(self.vocabulary.tokens)) == forced
-        if self._last is None or mask.tobytes() != self._last.tobytes():
-            self._last = mask
-        return self._last
+            return ~self._stops if self.covers_reply else ANY_TOKEN  # a reply must not end in its thinking
+        forced = await self.forced_token()
+        return await self._grammar_mask() if forced is None else 1 << forced
 
     def close(self) -> None:
         self.matcher.close()
 
-    async def _grammar_mask(self) -> Array:
+    async def _grammar_mask(self) -> int:
         if self._mask is None:
             allowed = await self.matcher.allowed()
-            mask, may_end, goes_on = allowed[:-1], bool(allowed[-1]), bool(allowed[:-1].any())
-            if not (may_end or goes_on):
+            tokens, may_end = allowed & self.vocabulary.all, allowed >> len(self.vocabulary.tokens)
+            if not (tokens or may_end):
                 raise UnsupportedError(
                     "The model has no tokens to spell what the constraint asks for. Loosen it."
                 )
-            mask[self.stop_ids] = may_end and goes_on
-            self._mask, self.complete = mask, not goes_on
+            self._mask = tokens | self._stops if tokens and may_end else tokens & ~self._stops
+            self.complete = not tokens
         return self._mask
 
     def _spell(self, forced: bytes) -> list[int]:

@@ -11,6 +11,7 @@ from jird.graph.tensor import Array, Cursor, Slot, Tensor
 
 MAX_STEPS = 8  # whose results the sampler keeps, and so the most between two reads
 MAX_ALTERNATIVES = 100
+ANY_TOKEN = -1  # as a mask, which is a number with a bit for each token that it allows
 SLICE = 32  # tokens of the vocabulary, as in wgsl/sampling/scores.wgsl
 _SETTINGS = struct.Struct("<6f2Ii")
 
@@ -72,13 +73,11 @@ class Sampler(NamedTuple):
         counts[np.array(prompt, np.int32)] |= 1
         return counts.astype(np.int32)
 
-    def pack_banned(self, allowed: Array | None) -> Array:
+    def pack_banned(self, allowed: int) -> Array:
         """A bit for each token, from the lowest of a word up."""
-        words = np.zeros(self.banned.width, np.int32)
-        if allowed is not None:
-            bits = np.packbits(allowed, bitorder="little")
-            words.view(np.uint8)[: len(bits)] = ~bits
-        return words
+        return ~np.frombuffer(allowed.to_bytes(4 * self.banned.width + 4, "little", signed=True), np.int32)[
+            :-1
+        ]
 
 
 class Sample(Tensor):

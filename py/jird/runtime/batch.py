@@ -7,7 +7,7 @@ import numpy as np
 
 from jird.compiler import Backend
 from jird.graph import Array, PagedCursor, Sampler, Sampling, Slot
-from jird.graph.sampling import MAX_STEPS
+from jird.graph.sampling import ANY_TOKEN, MAX_STEPS
 from jird.runtime.kv_cache import SequenceState
 
 
@@ -64,11 +64,11 @@ class DecodeBatch:
             backend.write(self.sampler.bias, bias, index * self.sampler.bias.width)
         self._biased[index] = bool(given)
 
-    def set_mask(self, backend: Backend, index: int, allowed: Array | None) -> None:
-        if allowed is not None or self._masked[index]:
+    def set_mask(self, backend: Backend, index: int, allowed: int) -> None:
+        if allowed != ANY_TOKEN or self._masked[index]:
             banned = self.sampler.banned
             backend.write(banned, self.sampler.pack_banned(allowed), index * banned.width)
-        self._masked[index] = allowed is not None
+        self._masked[index] = allowed != ANY_TOKEN
 
     def read(self, backend: Backend, alternatives: int) -> Awaitable[Array]:
         """The results of the last steps, with up to so many alternatives."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jird.graph import Array
+from jird.graph.sampling import ANY_TOKEN
 from jird.runtime.batch import Sampled
 
 
@@ -12,8 +13,7 @@ class LogitsProcessor:
     """Steers the sampler. `accept` may change all but `bias` and `keeps_logits`."""
 
     bias: Mapping[int, float] = field(default_factory=dict)
-    # A bool for each token, or None for all. Another array undoes the steps that ran ahead under this one.
-    allowed: Array | None = None
+    allowed: int = ANY_TOKEN  # a bit for each token. A change undoes the steps that ran ahead.
     stepwise: bool = False  # no step runs ahead, since `allowed` is likely to change
     keeps_logits: bool = False  # which makes it stepwise too
     logits: Array | None = None  # that the latest token was sampled from

@@ -4,6 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -20,8 +21,8 @@ from jird.text.tokenizer.alphabets import spell_bytes
 class GrammarMatcher(Protocol):
     """One reply's place in a grammar."""
 
-    async def allowed(self) -> Array:
-        """A bool for each token, and a last one for whether the reply may end here."""
+    async def allowed(self) -> int:
+        """A bit for each token, from the lowest up, and a last one for whether the reply may end here."""
 
     def forced_bytes(self) -> bytes:
         """The text that must come next. It may be empty."""
@@ -32,7 +33,9 @@ class GrammarMatcher(Protocol):
 
 class GrammarVocabulary(ABC):
     def __init__(self, tokens: Sequence[bytes]) -> None:
-        self.tokens, self.lengths = tokens, np.array([len(token) for token in tokens], np.int32)
+        self.tokens, self.all = tokens, (1 << len(tokens)) - 1
+        lengths = np.array([len(token) for token in tokens], np.int32)
+        self.longer_than = cache(lambda length: _bits(lengths > length))  # the mask of such tokens
 
     @abstractmethod
     async def matcher(self, grammar: Grammar) -> GrammarMatcher: ...
@@ -52,8 +55,8 @@ def _too_complex(reason: object) -> UnsupportedError:
     return UnsupportedError(f"The constraint is too intricate ({reason!s:.300}). Simplify it.")
 
 
-def _bools(bits: bytes, count: int) -> Array:
-    return np.unpackbits(np.frombuffer(bits, np.uint8), count=count, bitorder="little").view(bool)
+def _bits(bools: Array) -> int:
+    return int.from_bytes(np.packbits(bools, bitorder="little").tobytes(), "little")
 
 
 class _LlGuidance(GrammarVocabulary):
@@ -82,13 +85,13 @@ class _LlGuidanceMatcher:
         from llguidance import LLMatcher
 
         source = '%llguidance {"no_forcing": true}\n' + grammar.lark()
-        self.matcher, self.count = LLMatcher(tokenizer, source, log_level=0), tokenizer.vocab_size
+        self.matcher = LLMatcher(tokenizer, source, log_level=0)
 
-    async def allowed(self) -> Array:
+    async def allowed(self) -> int:
         bits = self.matcher.compute_bitmask()
         if self.matcher.is_error():
             raise _too_complex(self.matcher.get_error())
-        return _bools(bits, self.count)
+        return int.from_bytes(bits, "little")
 
     def forced_bytes(self) -> bytes:
         return bytes(self.matcher.compute_ff_bytes())
@@ -116,13 +119,18 @@ class _XGrammar(GrammarVocabulary):
         self.is_odd = np.isin(np.arange(len(tokens)), self.odd)
         lengths = np.array([len(text) for text in self.texts])
         stand_ins = ["\ue000".encode() * length for length in range(1, lengths[~self.is_odd].max() + 1)]
-        self.few = len(self.odd) + len(stand_ins)
         self.places = len(self.odd) + lengths - 1  # of each token, among the few
         self.places[self.odd] = np.arange(len(self.odd))
+        self.spread = lru_cache(16)(self._spread)
         self.whole, self.reduced = (
             script.Vocabulary.new(json.dumps([spell_bytes(token) for token in each]))
             for each in ([*tokens, stand_ins[0]], [*(tokens[index] for index in self.odd), *stand_ins])
         )
+
+    def _spread(self, few: bytes, in_a_string: bool) -> int:
+        """The mask of the whole vocabulary, from the exact grammar's mask of the few."""
+        exact = np.unpackbits(np.frombuffer(few, np.uint8), bitorder="little").view(bool)
+        return _bits(exact[self.places] | ~(self.is_odd | in_a_string))
 
     async def matcher(self, grammar: Grammar) -> GrammarMatcher:
         try:
@@ -140,14 +148,13 @@ class _XGrammarMatcher:
     def __init__(self, vocabulary: _XGrammar, loose: Any, exact: Any) -> None:
         self.vocabulary, self.loose, self.exact = vocabulary, loose, exact
 
-    async def allowed(self) -> Array:
+    async def allowed(self) -> int:
         words, count = self.vocabulary, len(self.vocabulary.texts)
-        bits = _bools((await self.loose.getNextTokenBitmask()).to_bytes(), count + 2)
-        allowed, (in_a_string, may_end) = bits[:count], bits[count:]
+        bits = int.from_bytes((await self.loose.getNextTokenBitmask()).to_bytes(), "little")
+        allowed, in_a_string, may_end = bits & words.all, bool(bits >> count & 1), bits >> count + 1 & 1
         if self.exact:
-            exact = _bools((await self.exact.getNextTokenBitmask()).to_bytes(), words.few + 1)
-            allowed &= exact[words.places] | ~(words.is_odd | in_a_string)
-        return np.append(allowed, may_end)
+            allowed &= words.spread((await self.exact.getNextTokenBitmask()).to_bytes(), in_a_string)
+        return allowed | may_end << count
 
     def forced_bytes(self) -> bytes:
         """xgrammar's bytes arrive as text, in which a part of a character is U+FFFD."""
