@@ -8,7 +8,8 @@ import torch
 import transformers as hf
 
 from jird.compiler import GpuBackend, NumPyBackend
-from jird.graph import Cursor, Sample, Sampler, Sampling, Slot
+from jird.compiler.synthetic import Synthetic
+from jird.graph import Cursor, Sample, Sampler, Sampling, SelectBeams, Slot
 from jird.graph.sampling import MAX_ALTERNATIVES, MAX_STEPS
 
 SETTINGS = [
@@ -40,7 +41,9 @@ async def results(backend, logits, samplings, count, prompt=(), generated=(), bi
     backend.write(cursor, np.array([[0, 1]] * batch))
     if bias is not None:
         backend.write(sampler.bias, bias)
-        backend.write(sampler.banned, sampler.pack_banned(~banned))
+        backend.write(
+            sampler.banned, sampler.pack_banned(~sum(1 << int(token) for token in np.flatnonzero(banned)))
+        )
     reads = []
     for first in range(1, count + 1, MAX_STEPS):
         positions = np.arange(first, min(first + MAX_STEPS, count + 1))
@@ -173,3 +176,28 @@ async def test_log_probabilities_are_those_of_the_raw_logits(backend, size, alte
     assert (tokens[..., 1:] == want.topk(alternatives).indices.numpy()[:, None]).all()
     want = np.take_along_axis(want.numpy()[:, None], tokens, axis=-1)
     np.testing.assert_allclose(np.ascontiguousarray(bits).view(np.float32), want, atol=5e-5)
+
+
+@pytest.mark.parametrize(("beams", "places", "stops"), [(2, 2, 0), (3, 4, 15), (8, 8, 2)])
+async def test_the_best_alternatives_become_the_next_beams(backend, beams, places, stops):
+    values, size, shared, position = Synthetic(beams), 45, 9, 171
+    cursor = values.paged_cursor(200, *[(position - 1, 1)] * beams, *[(0, 0)] * (places - beams))
+    logits, ids = values.normal(places, 1, size), values.slot(np.zeros((places, 1), np.int32))
+    sampler = values.sampler(size, *[Sampling(alternatives=beams + stops)] * places)
+    select = SelectBeams(Sample(values.slot(logits), cursor, ids, sampler))
+    scores, stop_ids = values.normal(beams) / 2, list(range(0, 3 * stops, 3))
+    values.slots[select.state] = select.pack(shared, stop_ids, scores)
+    planes = (await values.run(backend, [select]))[0][:, :beams, position % MAX_STEPS]
+
+    totals = torch.tensor(logits[:beams, 0]).log_softmax(-1) + torch.tensor(scores)[:, None]
+    totals[:, stop_ids] = -torch.inf
+    best = totals.flatten().topk(beams)
+    parents, tokens = np.divmod(best.indices.numpy(), size)
+    assert planes[1, :, 0].tolist() == tokens.tolist() == (await backend.read(ids, 0, beams)).tolist()
+    assert planes[1, :, 1].view(np.float32).tolist() == parents.tolist()
+    state = await backend.read(select.state, select.state.width - places, beams)
+    np.testing.assert_allclose(state.view(np.float32), best.values, atol=1e-5)
+    tables = values.slots[cursor][:, cursor.HEADER :].copy()
+    tables[:beams, shared:position] = tables[parents, shared:position]
+    moved = (await backend.read(cursor, 0, places * cursor.width)).reshape(places, -1)
+    assert (moved[:, cursor.HEADER :] == tables).all()

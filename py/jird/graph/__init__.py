@@ -1,5 +1,6 @@
 """Symbolic tensors and their ops, each with a shape rule and a NumPy meaning."""
 
+from jird.graph.beams import SelectBeams
 from jird.graph.evaluate import evaluate
 from jird.graph.experts import Experts, Route
 from jird.graph.formats import BF16, BLOCK, F16, F32, Q4, Q8, Format
@@ -76,6 +77,7 @@ __all__ = [
     "Sampler",
     "Sampling",
     "Scalar",
+    "SelectBeams",
     "ShortConvolution",
     "Slot",
     "Tensor",
