@@ -61,8 +61,11 @@ async def test_each_gradient_of_an_adapter_is_pefts(tmp_path, open_backend, fami
         target.trainer.write(name, factor.data.mul_(0.3).numpy())
 
     (batch,) = batches(settings.hparams)
-    await target.trainer.step(*batch)
-    (metrics,), (loss, _) = await target.trainer.metrics(), torch_score(model, *batch)
+    for _ in range(8):  # A step that overflows f16 only halves the loss scale.
+        await target.trainer.step(*batch)
+        if not (metrics := (await target.trainer.metrics())[0]).skipped:
+            break
+    loss, _ = torch_score(model, *batch)
     loss.backward()
     within = 2e-2 if "mixed_precision" in options else 2e-4
     assert metrics.loss == pytest.approx(loss.item(), abs=within)

@@ -57,6 +57,6 @@ async def test_against_the_gguf_package(smollm2, unquantised, tmp_path, gpu, nam
     greedy = case.reference.generate(**prompt, max_new_tokens=12, do_sample=False)
     reply = await model.chat(QUESTION, max_tokens=12)
     assert reply.token_ids == greedy[0, prompt["input_ids"].shape[1] :].tolist()
-    assert "Paris" in reply.text
+    assert "Paris" in reply.text or name == "Q2_K"  # which is too coarse for so small a model
     model.close()
     path.unlink()
