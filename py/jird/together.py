@@ -18,6 +18,12 @@ async def together(*work: Awaitable[Any]) -> list[Any]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+def abandon(task: "asyncio.Future[Any]") -> None:
+    """Cancels a task. If it has failed already, nobody is left to hear how, and nothing is logged."""
+    if not task.cancel() and not task.cancelled():
+        task.exception()
+
+
 def shielded(task: "asyncio.Future[T]") -> "asyncio.Future[T]":
     """Like `asyncio.shield`, but a failure that nobody waits for is dropped. Newer Pythons would log it."""
     result: asyncio.Future[T] = task.get_loop().create_future()

@@ -35,7 +35,7 @@ async def test_q8_refuses_narrow_heads(tiny):
 
 async def test_a_reply_goes_on_across_the_point_where_the_context_is_split(tiny, gpu_kernels):
     model = await jird.load(tiny[0], dtype="f32", device="gpu")
-    prompt = model.tokenizer.encode(text := "abcdefghij" * 76)
+    prompt = model.tokenizer.encode(text := "abcdefghij" * 25)
     assert len(prompt) < model._decoder.backend.tuning.unsplit < len(prompt) + 20
     want = tiny[1].generate(torch.tensor([prompt]), max_new_tokens=30, do_sample=False)[0, len(prompt) :]
     assert (await model.complete(text, max_tokens=30)).token_ids == want.tolist()

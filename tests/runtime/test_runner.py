@@ -38,7 +38,7 @@ async def test_slow_read_backs_are_hidden_by_steps_in_flight(tiny, monkeypatch):
         return wait()
 
     monkeypatch.setattr(backend, "read", slow_read)
-    monkeypatch.setattr("jird.runtime.scheduler.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("jird.runtime.pace.perf_counter", lambda: clock[0])
     model._text_processor = replace(model._text_processor, stop_ids=frozenset())
     assert len((await model.chat(HELLO, max_tokens=128)).token_ids) == 128
     assert 128 / clock[0] > 80

@@ -11,6 +11,8 @@ import torch
 import jird
 from checkpoints import save_lora, save_tiny
 from jird.runtime.causal import CausalRunner
+from jird.runtime.pace import Pace
+from jird.runtime.scheduler import Scheduler
 
 SYSTEM = "You are a patient teacher, who answers each question in one short line. "
 SCHEMA = {
@@ -145,6 +147,15 @@ async def test_a_prompt_goes_in_chunks_that_suit_its_length(tiny, monkeypatch, l
     monkeypatch.setattr(CausalRunner, "forward", note_size)
     assert (await model.complete(text, max_tokens=4)).token_ids == greedy(tiny[1], model, text, 4)
     assert seen == sizes
+
+
+@pytest.mark.parametrize(("length", "sizes"), [(5, [1, 2, 3, 4, 5, 6, 3]), (60, [8, 8, 8])])
+async def test_submits_start_short_unless_a_prefill_keeps_the_device_busy(tiny, monkeypatch, length, sizes):
+    model, submit, seen = await open_model(tiny[0]), Scheduler._submit, []
+    monkeypatch.setattr(Pace, "steps", 8)
+    monkeypatch.setattr(Scheduler, "_submit", lambda *given: seen.append(given[-1]) or submit(*given))
+    await model.complete(SYSTEM[:length], max_tokens=25)
+    assert seen == [1, *sizes]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

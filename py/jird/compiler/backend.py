@@ -53,7 +53,7 @@ class Backend(ABC):
         self.layout = Layout()
         self.filled: set[Weight] = set()
         self.shaders: dict[str, str] = {}  # the WGSL that it has generated or been given, by `Kernel.key`
-        self._sized: dict[tuple[tuple[Tensor, ...], Tuning], list[Dispatch]] = {}
+        self._lowered: dict[tuple[tuple[Tensor, ...], Tuning], list[Dispatch]] = {}
 
     @property
     def on_gpu(self) -> bool:
@@ -84,16 +84,16 @@ class Backend(ABC):
             if moved := [each for each in fused.weights if each in placed and self.layout[each] != fused]:
                 raise LayoutError(f"{moved[0].name} has another layout on this back end already.")
         self.layout = Layout(dict.fromkeys([*self.layout.fused, *layout.fused]))
-        self._sized.clear()
+        self._lowered.clear()
 
     def memory_bytes(self, *graphs: Sequence[Tensor]) -> int:
         """What the programs of these graphs would take, weights included. Nothing is allocated."""
-        self._sized = {(tuple(outputs), self.tuning): self._lower(outputs) for outputs in graphs}
-        dispatches = (each for program in self._sized.values() for each in program)
+        self._lowered = {(tuple(outputs), self.tuning): self._lower(outputs) for outputs in graphs}
+        dispatches = (each for program in self._lowered.values() for each in program)
         return self._bytes_of({memory for each in dispatches for memory in each.memories})
 
     def _lower(self, outputs: Sequence[Tensor]) -> list[Dispatch]:
-        return self._sized.pop((tuple(outputs), self.tuning), None) or lower(
+        return self._lowered.pop((tuple(outputs), self.tuning), None) or lower(
             outputs, self.tuning, self.layout
         )
 
@@ -103,6 +103,9 @@ class Backend(ABC):
     @abstractmethod
     async def compile(self, outputs: Sequence[Tensor], parts: int = 1) -> Program:
         """A run that would hold a GPU for too long can go in `parts`, each of which is awaited."""
+
+    async def precompile(self, outputs: Sequence[Tensor]) -> None:  # noqa: B027 (NumPy compiles nothing)
+        """Does the slow part of `compile`. It allocates nothing, so it may go on while programs run."""
 
     @abstractmethod
     def packer(self, source_bytes: int, packed_bytes: int) -> Packer:

@@ -63,6 +63,10 @@ class GpuBackend(Backend):
             raise
         return program
 
+    async def precompile(self, outputs: Sequence[Tensor]) -> None:
+        dispatches = self._lowered[tuple(outputs), self.tuning] = self._lower(outputs)
+        await self.linker.compile(dispatches)
+
     def packer(self, source_bytes: int, packed_bytes: int) -> Packer:
         return GpuPacker(self.linker, self._homes, self.filled, source_bytes, packed_bytes)
 

@@ -60,10 +60,13 @@ class Linker:
     def release(self) -> None:
         self.free(list(self.buffers))
 
-    async def link(self, dispatches: Sequence[Dispatch]) -> list[Launch]:
-        """Compiles all the new kernels at once, and binds the dispatches' buffers."""
+    async def compile(self, dispatches: Sequence[Dispatch]) -> None:
+        """Compiles all the new kernels at once."""
         kernels = dict.fromkeys(each.kernel for each in dispatches)
         await asyncio.gather(*(self._pipeline(kernel) for kernel in kernels if kernel not in self.pipelines))
+
+    async def link(self, dispatches: Sequence[Dispatch]) -> list[Launch]:
+        await self.compile(dispatches)
         return [self.bind(each) for each in dispatches]
 
     def bind(self, dispatch: Dispatch) -> Launch:

@@ -48,7 +48,7 @@ class NumPyBackend(Backend):
     interrupt: Callable[[], None] | None = None
 
     def __init__(self) -> None:
-        super().__init__(Tuning(chunk=64))
+        super().__init__(Tuning(chunk=64, speculates=False))
         self.memory: dict[Tensor, Array] = {}
         self.paused = monotonic()
 

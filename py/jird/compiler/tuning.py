@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jird.host import AdapterInfo, MatrixUnit
 
-KEY_TILE = 64  # the keys that a workgroup of attend.wgsl reads at a time
+KEY_TILE = 64  # the most keys that a workgroup of attend.wgsl reads at a time
 
 
 class Tile(NamedTuple):
@@ -76,8 +76,9 @@ class Tuning:
     dispatch_flops: float = 1e11  # the most work in one dispatch, so that no watchdog ends it
     matvec_tokens: int = 16  # longer steps use the tiled matmul
     splits: int = 32  # the most workgroups that share the context of one head while decoding
-    unsplit: int = 768  # the longest context that one workgroup takes alone, with no dispatch to merge
+    unsplit: int = 256  # the longest context that one workgroup takes alone, with no dispatch to merge
     large_heads: int = 1024  # a workgroup's queries that are so wide in all are split at any context
+    speculates: bool = True  # a step for several tokens takes little longer than a step for one
     unorm: bool = True  # codes become floats by unpack4x8unorm, rather than by setting mantissa bits
 
     # The matvec
@@ -121,6 +122,6 @@ class Tuning:
     def of(cls, adapter: AdapterInfo) -> "Tuning":
         """What suits the adapter's kind, before anything is measured."""
         if adapter.software:  # barriers are slow on a CPU, so no threads share a row or a tile
-            serial = cls(splits=1, lanes_per_row=1, row_vecs=1, prologue_weights=0)
+            serial = cls(splits=1, lanes_per_row=1, row_vecs=1, prologue_weights=0, speculates=False)
             return replace(serial, binding_bytes=adapter.binding_bytes, chunk=16, matvec_tokens=1 << 20)
         return cls(adapter.binding_bytes, subgroup=adapter.subgroup)

@@ -1,7 +1,7 @@
-"""Beam search. The beams are forks of one sequence and step together. The host picks their tokens."""
+"""Beam search. The beams are forks of one sequence and step together."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from jird.graph import Sampler, Sampling
 from jird.graph.sampling import MAX_ALTERNATIVES, log_softmax, penalise, top_k
 from jird.results import Logprob
 from jird.runtime.batch import Sampled
+from jird.runtime.beam_lookahead import BeamLookahead
 from jird.runtime.decoder import Decoder
 from jird.runtime.decoding import Decoding
 from jird.runtime.kv_cache import SequenceState
@@ -35,14 +36,15 @@ class Candidate(NamedTuple):
     step: "BeamStep"
 
 
+@dataclass(eq=False)
 class BeamStep(LogitsProcessor):
     """What one beam's step gives."""
 
-    likeliest: list[tuple[int, float]]
+    likeliest: Sequence[tuple[int, float]] = ()
     sequence: SequenceState | None = None
 
     async def accept(self, sampled: Sampled) -> None:
-        self.likeliest = list(sampled.logprobs[1:])
+        self.likeliest = sampled.logprobs[1:]
 
 
 @dataclass
@@ -60,20 +62,23 @@ class BeamSearch:
 
     def __post_init__(self) -> None:
         request = self.request
-        self._candidates = request.beams * max(2, 1 + len(self.stop_ids))  # of each beam
+        # Of each beam. Enough of them must go on, and any number may complete a stop string.
+        stops = len(self.stop_ids)
+        self._candidates = request.beams * max(2, 1 + stops) if request.stop else request.beams + stops
         # A penalty or a bias can lift any token, so the likeliest ones are then not enough.
         self._whole = bool(request.bias) or request.sampling.penalises or self._candidates > MAX_ALTERNATIVES
         self._sampling = Sampling(
             alternatives=max(0 if self._whole else self._candidates, request.logprobs or 0)
         )
-        self._last: list[Decoding] = []
+        self._lookahead = BeamLookahead(self.decoder, self.prompt, self.lora, self._sampling, self.stop_ids)
+        self._held: list[SequenceState] = []  # in the KV cache, for the next step to fork from
 
     async def run(self, limit: int) -> list[Beam]:
         """The best replies, best first, as transformers finds them with `early_stopping=False`."""
         width, beams, finished = self.request.beams, [Beam(0.0)], list[Beam]()
         try:
             for length in range(1, limit + 1):
-                candidates = await self._expand(beams)
+                candidates = await self._expand(beams, 1 + limit - length)
                 if self.out_of_memory:
                     break
                 beams, scale = [], length**self.request.length_penalty
@@ -89,10 +94,27 @@ class BeamSearch:
                 if not beams or (len(finished) == width and beams[0].score / scale <= finished[-1].score):
                     break
         finally:
-            self._discard(self._last)
+            self._hold([])
         return finished or beams
 
-    async def _expand(self, beams: list[Beam]) -> list[Candidate]:
+    async def _expand(self, beams: list[Beam], steps_left: int) -> list[Candidate]:
+        steps = await self._look_ahead(beams, steps_left) or await self._step(beams)
+        return [
+            Candidate(beam.score + score, token, logprob, beam, step)
+            for beam, step in zip(beams, steps, strict=True)
+            for token, logprob, score in self._scored(beam, step)
+        ]
+
+    async def _look_ahead(self, beams: list[Beam], steps_left: int) -> list[BeamStep]:
+        """The beams' steps, if the device has taken them ahead of the search or can do so now."""
+        scores, known = {beam.tokens: beam.score for beam in beams}, self._lookahead.likeliest
+        if not scores.keys() <= known.keys():
+            if self._whole or not (sequences := await self._lookahead.run(scores, steps_left)):
+                return []
+            self._hold(sequences)
+        return [BeamStep(likeliest=known[beam.tokens]) for beam in beams]
+
+    async def _step(self, beams: list[Beam]) -> list[BeamStep]:
         steps = [BeamStep(keeps_logits=self._whole) for _ in beams]
         decodings = [
             Decoding(self.prompt, beam.tokens, 1, self._sampling, step, self.lora, self.request.report)
@@ -100,20 +122,16 @@ class BeamSearch:
         ]
         for decoding, beam in zip(decodings, beams, strict=True):
             decoding.beam, decoding.parent = bool(beam.tokens), beam.parent
-        parents, self._last = self._last, decodings
         try:
             await self.decoder.generate(*decodings)
         finally:
-            self._discard(parents)
+            self._hold([each.sequence for each in decodings if each.sequence])
         if not self.first_token_at:
             self.cached, self.first_token_at = decodings[0].cached or 0, time.perf_counter()
         self.out_of_memory = any(each.out_of_memory for each in decodings)
-        candidates = []
-        for beam, step, decoding in zip(beams, steps, decodings, strict=True):
+        for step, decoding in zip(steps, decodings, strict=True):
             step.sequence = decoding.sequence
-            for token, logprob, score in () if self.out_of_memory else self._scored(beam, step):
-                candidates.append(Candidate(beam.score + score, token, logprob, beam, step))
-        return candidates
+        return steps
 
     def _scored(self, beam: Beam, step: BeamStep) -> list[tuple[int, float, float]]:
         """A beam's best tokens, each with its log-probability and its score."""
@@ -140,7 +158,6 @@ class BeamSearch:
         text = self.tokenizer.decode(tokens, skip_special_tokens=True) if stops else ""
         return tokens[-1] in self.stop_ids or any(stop in text for stop in stops)
 
-    def _discard(self, decodings: list[Decoding]) -> None:
-        for decoding in decodings:
-            if decoding.beam and decoding.sequence:
-                self.decoder.cache.discard(decoding.sequence)
+    def _hold(self, sequences: list[SequenceState]) -> None:
+        self.decoder.cache.discard(*self._held)
+        self._held = sequences

@@ -8,7 +8,8 @@ from jird.graph import Array
 from jird.results import likeliest_first
 from jird.runtime.decoder import Decoder
 from jird.runtime.lora import Lora
-from jird.runtime.prompt import Prompt, common_prefix_length
+from jird.runtime.prompt import Prompt
+from jird.text.prefix import common_prefix_length
 from jird.text.processor import TextProcessor
 from jird.text.prompts import ChatEncoder, encode_within
 from jird.text.texts import read_texts

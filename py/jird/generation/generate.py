@@ -16,6 +16,7 @@ from jird.runtime.decoding import Decoding
 from jird.runtime.logits_processor import LogitsProcessor
 from jird.runtime.lora import Lora
 from jird.runtime.prompt import Prompt
+from jird.runtime.prompt_lookup import PromptLookup
 from jird.text import Tokenizer
 
 if TYPE_CHECKING:
@@ -114,6 +115,9 @@ class Generation(LogitsProcessor):
         left = self.decoder.step.context - len(prompt.ids) - len(generated)
         count = min(left, self.limit - len(self.completion.tokens))
         decoding = Decoding(prompt, generated, count, sampling, self, self.lora, self.request.report)
+        # A draft's places would each need the penalties' counts and a recurrent state of their own.
+        if self.decoder.backend.tuning.speculates and not (sampling.penalises or self.decoder.cache.stateful):
+            decoding.lookup = PromptLookup(prompt.ids)
         self.forced.clear()
         self.stopped, self.last_token_at = False, time.perf_counter()
         await self.decoder.generate(decoding)
@@ -156,7 +160,7 @@ class Generation(LogitsProcessor):
         if completion.stopped:
             return
         allowed = await matcher.allowed()
-        self.steady_masks = self.steady_masks + 1 if allowed is self.allowed else 0
+        self.steady_masks = self.steady_masks + 1 if allowed == self.allowed else 0
         # Steps that ran ahead under the wrong mask are cheap to undo, but not from a recurrent state.
         runs_ahead = self.steady_masks >= STEADY_MASKS and not self.decoder.cache.stateful
         self.allowed, self.stepwise = allowed, matcher.applies and not runs_ahead

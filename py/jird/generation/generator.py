@@ -16,7 +16,8 @@ from jird.loading.adapters import Adapters
 from jird.results import Done, Event, Reply, Report, unreported
 from jird.runtime.decoder import Decoder
 from jird.runtime.lora import Lora
-from jird.runtime.prompt import Prompt, common_prefix_length
+from jird.runtime.prompt import Prompt
+from jird.text.prefix import common_prefix_length
 from jird.text.processor import TextProcessor
 from jird.text.prompts import ChatEncoder, encode_within
 
@@ -157,7 +158,7 @@ class TextGenerator:
 
     def _checked(self, token_ids: Iterable[Any]) -> list[int]:
         try:
-            ids = [operator.index(token) for token in token_ids]
+            ids = list(map(operator.index, token_ids))
         except TypeError as error:
             raise RequestError(f"Token ids must be a flat list of whole numbers: {error}.") from error
         vocabulary = self.decoder.network.vocabulary

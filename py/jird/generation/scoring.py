@@ -12,8 +12,8 @@ from jird.runtime.decoder import Decoder
 from jird.runtime.decoding import Decoding
 from jird.runtime.logits_processor import LogitsProcessor
 from jird.runtime.lora import Lora
+from jird.runtime.pace import BATCH_SIZES
 from jird.runtime.prompt import Prompt
-from jird.runtime.scheduler import BATCH_SIZES
 
 Tokens = tuple[int, ...]
 Forks = Mapping[Tokens, Decoding]  # by the tokens that each has read after the prompt
@@ -73,6 +73,4 @@ class Scorer:
         return fork
 
     def _discard(self, forks: Forks) -> None:
-        for fork in forks.values():
-            if fork.beam and fork.sequence:
-                self.decoder.cache.discard(fork.sequence)
+        self.decoder.cache.discard(*(fork.sequence for fork in forks.values() if fork.sequence))

@@ -10,18 +10,18 @@ def rewrite(output: Tensor, change: Callable[[Tensor], Tensor], until: Collectio
     """`change` sees each node after `until`, with its inputs changed, and returns it or a stand-in."""
     changed: dict[Tensor, Tensor] = {}
     for node in in_order([output], until):
-        changed[node] = change(_reading(node, changed))
+        changed[node] = change(reading(node, changed))
     return changed.get(output, output)
 
 
 def substitute(output: Tensor, changed: dict[Tensor, Tensor]) -> Tensor:
     """What `output` would be with some nodes `changed`. Each node on the way is added to those."""
     for node in in_order([output], changed):
-        changed[node] = _reading(node, changed)
+        changed[node] = reading(node, changed)
     return changed[output]
 
 
-def _reading(node: Tensor, changed: dict[Tensor, Tensor]) -> Tensor:
+def reading(node: Tensor, changed: dict[Tensor, Tensor]) -> Tensor:
     """The node, or a copy of it that reads the stand-ins of its inputs."""
     inputs = tuple(changed.get(source, source) for source in node.inputs)
     if inputs == node.inputs:

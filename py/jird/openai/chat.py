@@ -32,7 +32,7 @@ from jird.results import (
     ToolCallDelta,
     Usage,
 )
-from jird.together import together
+from jird.together import abandon, together
 
 _PASSED_THROUGH = [*SAMPLING, "max_tokens", "n", "tools", "tool_choice", "parallel_tool_calls"]
 _PASSED_THROUGH += ["thinking", "continue_final_message", "repetition_detection"]  # extensions
@@ -78,8 +78,7 @@ async def stream(model: Model, body: Json) -> AsyncGenerator[Json, None]:
         for chunk in chain.from_iterable(await others):
             yield chunk
     finally:
-        if not others.cancel() and not others.cancelled():
-            others.exception()  # The first reply has raised the same.
+        abandon(others)  # The first reply has raised any error that they have.
     if wants_usage(given):
         yield head | {"choices": [], "usage": total_usage([*chain(*usages)], request.n)}
 

@@ -1,15 +1,29 @@
 """The programs of a causal language model: a chunk of one sequence, or one token of each of several."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from jird.compiler import Backend
 from jird.errors import UnsupportedError
-from jird.graph import Array, Attention, Experts, Kept, Last, Linear, Sample, Slot, Tensor, in_order
+from jird.graph import (
+    Array,
+    Attention,
+    CacheWrite,
+    Experts,
+    Kept,
+    Linear,
+    Sample,
+    SelectBeams,
+    Slot,
+    Tensor,
+    in_order,
+)
+from jird.graph.last_token import last_token
 from jird.graph.rewrite import rewrite
 from jird.layers import HostLookup, InputIds, Step
 from jird.layers.step import USUAL_CONTEXT
@@ -17,6 +31,7 @@ from jird.models import LanguageModel
 from jird.runtime.batch import DecodeBatch
 from jird.runtime.kv_cache import KvCache, SequenceState
 from jird.runtime.lora import Lora, adapt
+from jird.runtime.pace import BATCH_SIZES
 from jird.runtime.prompt import Prompt, Row, Token
 from jird.runtime.runner import ModelRunner
 from jird.weights.tables import Tables
@@ -55,9 +70,12 @@ class CausalRunner(ModelRunner):
         self._graphs: dict[object, StepGraph] = {}
         # Tracing also declares the caches and the states.
         nodes = [node for node in in_order(self.graph(1).outputs) if node.cursor]
-        self._linears = [2 * node.width * node.x.width for node in nodes if isinstance(node, Linear)]
-        self._linears += [2 * x.top_k * x.inner * x.width for x in nodes if isinstance(x, Experts)] * 3
-        self._attention = [node for node in nodes if isinstance(node, Attention)]
+        linears = [2 * node.width * node.x.width for node in nodes if isinstance(node, Linear)]
+        linears += [2 * x.top_k * x.inner * x.width for x in nodes if isinstance(x, Experts)] * 3
+        self._largest_linear, self._all_linears = max(linears, default=0), sum(linears)  # FLOPs for a token
+        self._attention = Counter(
+            (node.width, node.capacity) for node in nodes if isinstance(node, Attention)
+        )
 
     def required_graphs(self) -> Iterator[Sequence[Tensor]]:
         yield from (self.graph(tokens, self.lora).outputs for tokens in self.chunks)
@@ -104,15 +122,17 @@ class CausalRunner(ModelRunner):
 
     def _most_tokens(self, keys: int, chunk: int) -> int:
         """Shortens a chunk after so many keys until it suits the watchdog and the rings."""
-        attention = [4 * node.width * min(node.capacity, keys) for node in self._attention]
+        attention = [(4 * width * min(most, keys), count) for (width, most), count in self._attention.items()]
+        whole = self._all_linears + sum(flops * count for flops, count in attention)
         # The work for one token in the largest dispatch, which may be two linears, or a tenth of all.
-        flops = max(2 * max(self._linears, default=0), *attention, sum(self._linears + attention) / 10)
+        flops = max(2 * self._largest_linear, *(flops for flops, _ in attention), whole / 10)
         while chunk > SHORT_CHUNK and chunk * flops > self.backend.tuning.dispatch_flops:
             chunk //= 2
         return min(chunk, self.step.max_tokens)
 
-    def batch(self, size: int) -> DecodeBatch:
-        if size not in self._batches:
+    def batch(self, places: int) -> DecodeBatch:
+        """The smallest with so many places."""
+        if (size := next(size for size in BATCH_SIZES if size >= places)) not in self._batches:
             self._batches[size] = DecodeBatch(size, self.step.context, self.network.vocabulary)
         return self._batches[size]
 
@@ -127,7 +147,7 @@ class CausalRunner(ModelRunner):
         if (key := (tokens, lora, sampled)) not in self._graphs:
             network, ids = adapt(self.network, lora), self.single.ids if tokens == 1 else self.ids(tokens)
             x = network(ids, self.step)
-            logits = network.head(Last(x) if sampled and tokens > 1 else x)
+            logits = network.head(last_token(x) if sampled and tokens > 1 else x)
             self._graphs[key] = StepGraph(ids, self._sample(logits, self.single) if sampled else (logits,))
         return self._graphs[key]
 
@@ -154,6 +174,25 @@ class CausalRunner(ModelRunner):
                 network = adapt(network, lora, gate)
             logits = network.head(network(batch.ids, self.step))
             self._graphs[key] = StepGraph(batch.ids, self._sample(logits, batch), gates)
+        return self._graphs[key]
+
+    def draft_graph(self, batch: DecodeBatch, lora: Lora | None) -> StepGraph:
+        """A batch's step, whose places may be successive tokens of one sequence.
+
+        Each has to see the keys of those before it. As outputs, those are written before attention starts.
+        """
+        if (key := ("draft", batch, lora)) not in self._graphs:
+            graph = self.batch_graph(batch, {lora})
+            writes = [node for node in in_order(graph.outputs) if isinstance(node, CacheWrite)]
+            self._graphs[key] = replace(graph, outputs=(*graph.outputs, *writes))
+        return self._graphs[key]
+
+    def beam_graph(self, batch: DecodeBatch, lora: Lora | None) -> StepGraph:
+        """A batch's step, whose places are beams. It ends in the next beams."""
+        if (key := ("beams", batch, lora)) not in self._graphs:
+            graph = self.batch_graph(batch, {lora})
+            assert isinstance(graph.output, Sample)
+            self._graphs[key] = replace(graph, outputs=(SelectBeams(graph.output),))
         return self._graphs[key]
 
     def sampler_graph(self, lora: Lora | None) -> StepGraph:
@@ -213,6 +252,17 @@ class CausalRunner(ModelRunner):
         sequence.sound = False
         await program(1, keys=start + count)
         sequence.length, sequence.sound = start + count, True
+
+    def place(
+        self, batch: DecodeBatch, graph: StepGraph, places: Sequence[tuple[SequenceState, int]]
+    ) -> None:
+        """Points a batch at one token of each of some sequences, by its position."""
+        for index, (sequence, position) in enumerate(places):
+            batch.place(self.backend, index, sequence, position, 1)
+        for index in range(len(places), batch.size):
+            batch.vacate(self.backend, index)
+        for lora, gate in graph.gates:
+            self.backend.write(gate, np.array([sequence.lora is lora for sequence, _ in places]))
 
     async def write_tokens(self, graph: StepGraph, tokens: Sequence[Token]) -> None:
         ids = [int(token) for token in tokens]

@@ -14,8 +14,9 @@ from jird.runtime.causal import CausalRunner
 from jird.runtime.decoding import Decoding
 from jird.runtime.kv_cache import CacheFull, SequenceState
 from jird.runtime.logits_processor import LogitsProcessor
+from jird.runtime.pace import Pace
 from jird.runtime.prompt import Prompt
-from jird.runtime.scheduler import Pace, Scheduler
+from jird.runtime.scheduler import Scheduler
 from jird.weights.tables import Tables
 
 LOGITS_CHUNK = 64
@@ -28,6 +29,10 @@ class Decoder(CausalRunner):
         super().__init__(network, step, tables)
         self.pace = Pace()
         self._serving: tuple[Scheduler, asyncio.Task[None]] | None = None
+
+    @property
+    def is_decoding(self) -> bool:
+        return bool(self._serving and self._serving[0].decodings)
 
     async def generate(self, *decodings: Decoding) -> None:
         """Runs decodings together with any others. Cancelling this call aborts only these."""

@@ -1,6 +1,7 @@
 """One run of tokens that a caller wants from the scheduler."""
 
 import asyncio
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from jird.runtime.kv_cache import SequenceState
 from jird.runtime.logits_processor import LogitsProcessor
 from jird.runtime.lora import Lora
 from jird.runtime.prompt import Prompt, Row
+from jird.runtime.prompt_lookup import PromptLookup
+from jird.together import abandon
 
 
 @dataclass(eq=False)
@@ -25,6 +28,7 @@ class Decoding:
     report: Report = unreported  # hears of a long prefill
     beam: bool = False  # its caller discards its sequence
     parent: SequenceState | None = None  # a beam's, which has all its tokens but the last
+    lookup: PromptLookup | None = None  # that drafts its tokens, if it may speculate
 
     # What the caller learns
     cached: int | None = None  # tokens of the prompt that needed no prefill
@@ -35,6 +39,7 @@ class Decoding:
     running: bool = False  # whether `sequence` is
     preempted: bool = False  # it waits for another to end, and to leave its memory
     pending: int = 0  # tokens that the device has been asked for, and that have not arrived
+    guesses: deque[int] = field(default_factory=deque)  # what those are taken to be, if they check drafts
     epoch: int = 0  # what was asked for in an earlier one is ignored
     served: int = 0  # when it last had a step
     snapshots: list[tuple[int, bool]] = field(default_factory=list)  # still to take: where, and if shared
@@ -47,9 +52,8 @@ class Decoding:
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def abort(self) -> None:
-        """The scheduler drops it at its next step. If it has ended already, nobody is left to hear how."""
-        if not self.done.cancel() and not self.done.cancelled():
-            self.done.exception()
+        """The scheduler drops it at its next step."""
+        abandon(self.done)
 
     @property
     def state(self) -> SequenceState:

@@ -14,8 +14,9 @@ from jird.graph import Array, Cache, CopyState, Slot
 from jird.layers.step import FIRST_ROWS, SNAPSHOTS, Step
 from jird.runtime.lora import Lora
 from jird.runtime.pool import Pool
-from jird.runtime.prompt import Token, common_prefix_length
+from jird.runtime.prompt import Token
 from jird.runtime.runner import ModelRunner
+from jird.text.prefix import common_prefix_length
 
 BLOCK = 256  # rows by which the caches grow, and the fewest that are evicted
 MAX_IDLE = 16  # sequences and snapshots
@@ -139,11 +140,12 @@ class KvCache:
                     self.idle.remove(prefix)
             self._add_idle(sequence)
 
-    def discard(self, sequence: SequenceState) -> None:
-        """Drops a sequence now or, if it is running, when it is released."""
-        sequence.sound = False
-        if sequence in self.idle:
-            self.idle.remove(sequence)
+    def discard(self, *sequences: SequenceState) -> None:
+        """Drops those that are transient: now or, if they are running, when they are released."""
+        for sequence in (each for each in sequences if each.transient):
+            sequence.sound = False
+            if sequence in self.idle:
+                self.idle.remove(sequence)
 
     async def read(self, cache: Cache, sequence: SequenceState) -> Array:
         """A sequence's rows of one cache, as they are stored: all in order, or the ring of a window."""

@@ -68,12 +68,3 @@ class Prompt:
         given = self.positions[:context]
         later = given.max() + 1 + np.arange(context - len(given))
         return np.concatenate([given, later if given.ndim == 1 else later[:, None].repeat(3, axis=1)])
-
-
-def common_prefix_length(a: Sequence[object], b: Sequence[object]) -> int:
-    """The length of the longest prefix that two lists, or two tuples, share."""
-    length, most = 0, min(len(a), len(b))
-    for size in (256, 16, 1):  # slices are compared in C
-        while length + size <= most and a[length : length + size] == b[length : length + size]:
-            length += size
-    return length

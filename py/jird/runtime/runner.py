@@ -12,7 +12,7 @@ import numpy as np
 from jird.compiler import Backend, Program
 from jird.errors import DeviceError, JirdError, RequestError
 from jird.graph import Array, Constant, Slot, Tensor, in_order
-from jird.together import together
+from jird.together import shielded, together
 
 T = TypeVar("T")
 Input = TypeVar("Input", bound=Slot | Constant)
@@ -51,6 +51,7 @@ class ModelRunner(ABC):
         self.backend = backend
         self.programs: dict[ProgramKey, Program] = {}
         self._unchecked: dict[ProgramKey, Program] = {}
+        self._precompiling: dict[ProgramKey, asyncio.Future[None]] = {}
 
     async def compile(self) -> None:
         """Compiles the required graphs. The weights need not have arrived."""
@@ -94,11 +95,19 @@ class ModelRunner(ABC):
             await self._compile([key])
         return self.programs[key]
 
+    def precompile(self, outputs: Sequence[Tensor]) -> bool:
+        """Starts on a graph's kernels, and does not wait. Returns whether `program` would be quick by now."""
+        if (key := tuple(outputs)) not in self._precompiling:
+            self._precompiling[key] = asyncio.ensure_future(self.backend.precompile(key))
+            shielded(self._precompiling[key])  # `program` will raise the same error
+        return self._precompiling[key].done()
+
     def release_programs(self, keep: Sequence[Tensor]) -> None:
         """Frees all programs with their activations, and whatever inputs the graph of `keep` lacks."""
         used = in_order(output for key in (*self.programs, *self._unchecked) for output in key)
         _release(self.programs)
         _release(self._unchecked)
+        self._precompiling.clear()
         self.backend.free({node for node in used if not node.inputs}.difference(in_order(keep)))
 
     async def run(self, outputs: Sequence[Tensor], inputs: Mapping[Input, Array]) -> None:

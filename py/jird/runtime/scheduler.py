@@ -2,37 +2,28 @@
 
 The device samples each token and feeds it to the next step, so submits are queued ahead of their results.
 That goes on while a batch keeps its members. When they change, their results are awaited and it is reloaded.
+A decoding that is alone may instead speculate, and fill the places of a batch with a draft of its tokens.
 """
 
 from collections import deque
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from time import perf_counter
 
-import numpy as np
-
+from jird.compiler import Program
 from jird.errors import ContextError, DeviceError
 from jird.graph import Array, Sample
 from jird.graph.sampling import MAX_STEPS
 from jird.results import Progress
 from jird.runtime.batch import DecodeBatch, Sampled
-from jird.runtime.causal import CausalRunner, StepGraph
+from jird.runtime.causal import SHORT_CHUNK, CausalRunner, StepGraph
 from jird.runtime.decoding import Decoding
 from jird.runtime.kv_cache import MIN_SHARED, CacheFull
+from jird.runtime.pace import BATCH_SIZES, MAX_SUBMITS, Pace
 from jird.runtime.prompt import Row
 
-BATCH_SIZES = (1, 2, 4, 8)
 MAX_RUNNING = 16  # decodings that hold memory; the others wait
-MAX_SUBMITS = 4  # of decoding steps in flight, and of prefill chunks
+DRAFT, DRAFTS_AHEAD = BATCH_SIZES[-1], 2  # the most tokens in a draft, and drafts in flight
 ROWS_AHEAD = 64  # that a decoding reserves, so that its page table is seldom extended
-
-
-@dataclass
-class Pace:
-    """What a scheduler learns of its device, and leaves for the next."""
-
-    rate: float = 0.0  # steps a second, lately
-    batch: int = BATCH_SIZES[-1]  # the largest that has not failed to fit
 
 
 @dataclass
@@ -41,10 +32,12 @@ class Submit:
 
     batch: DecodeBatch
     results: Awaitable[Array]
-    members: list[tuple[Decoding, int, range]]  # with its epoch then, and the positions that it samples
+    # For each place: the decoding, its epoch then, and the positions that it samples.
+    members: list[tuple[Decoding, int, range]] = field(default_factory=list)
     logits: Awaitable[Array] | None = None
     prefilled: int = 0  # tokens, if it is a chunk
     steps: int = 0  # if they ran ahead
+    drafted: bool = False
     unchecked: bool = False
     progress: list[tuple[Decoding, Progress]] = field(default_factory=list)
 
@@ -59,7 +52,7 @@ class Scheduler:
         self.loaded: dict[DecodeBatch, list[Decoding]] = {}  # whose next step each batch is set up for
         self.delivered = 0  # tokens
         self._clock = 0
-        self._arrivals: deque[tuple[float, int]] = deque(maxlen=2 * MAX_SUBMITS + 1)  # (time, steps so far)
+        self._streak = 0  # submits of steps since the device was last idle
 
     def add(self, decoding: Decoding) -> None:
         cached = len(decoding.tokens) - 1
@@ -87,7 +80,7 @@ class Scheduler:
         for decoding in self.decodings:
             self._release(decoding)
         self.in_flight.clear()
-        self._arrivals.clear()
+        self.pace.note_pause()
 
     def finish(self, decoding: Decoding, error: Exception | None = None) -> None:
         self._release(decoding)
@@ -130,6 +123,7 @@ class Scheduler:
 
     def _forget_pending(self, decoding: Decoding) -> None:
         decoding.pending, decoding.epoch = 0, decoding.epoch + 1
+        decoding.guesses.clear()
         self._unload(decoding)
 
     def _unload(self, decoding: Decoding) -> None:
@@ -243,17 +237,16 @@ class Scheduler:
     # Decode
 
     async def _queue_steps(self) -> None:
-        # A fifth of a second of work hides the slowest read-back, and is all that a stop can waste.
-        most = 2 if self.pace.rate < 10 else MAX_SUBMITS
-        steps = min(max(round(self.pace.rate / 5 / most), 1), MAX_STEPS)
+        most = self.pace.submits
         if any(each.running and each.unfed > 1 for each in self.decodings):
             most = 1
         # Two at a time, so that encoding them does not hold up the tokens that have come.
-        for _ in range(2 if self._arrivals else 1):
+        for _ in range(2 if self.pace.running_ahead else 1):
             if sum(bool(submit.members) for submit in self.in_flight) >= most or not (group := self._group()):
                 return
             try:
-                await self._queue_group(group, steps)
+                draft = self._draft(group[0])
+                await (self._queue_draft(group[0], draft) if draft else self._queue_group(group))
             except CacheFull:
                 if not self.in_flight:  # until then, one of them may yet end
                     self._out_of_memory(group[0])
@@ -266,24 +259,22 @@ class Scheduler:
         group = [each for each in ready if each.prompt.positions is ready[0].prompt.positions]
         return sorted(group[: self.pace.batch], key=self.decodings.index)
 
-    async def _queue_group(self, group: list[Decoding], steps: int) -> None:
+    async def _queue_group(self, group: list[Decoding]) -> None:
         runner, backend = self.runner, self.runner.backend
-        batch = runner.batch(next(size for size in BATCH_SIZES if size >= len(group)))
+        batch = runner.batch(len(group))
         needs_host = bool(runner.graph(1).lookups) or any(each.stepwise for each in group)
         loaded = self.loaded.get(batch) == group
         if any(each.pending for each in group) and (needs_host or not loaded):
-            return None
+            return
         graph = runner.batch_graph(batch, {each.lora for each in group})
-        steps = 1 if needs_host else min(steps, *(each.end - each.queued for each in group))
-        try:
-            runner.upload(*(each.lora for each in group))
-            program = await runner.program(graph.outputs)
-        except DeviceError as error:
-            if batch is runner.single or backend.lost:
-                return self._fail(group[0], error)
-            self.pace.batch = batch.size // 2
-            return None
-        steps = await self._reserve(group, steps)
+        # The GPU starts on a submit only when all of it is encoded, so the first ones are short.
+        self._streak = self._streak + 1 if self.in_flight else 1
+        if any(submit.prefilled > SHORT_CHUNK for submit in self.in_flight):  # which leaves time for that
+            self._streak = MAX_STEPS
+        most = 1 if needs_host else min(self.pace.steps, self._streak)
+        if not (program := await self._program(batch, graph, group)):
+            return
+        steps = await self._reserve(group, min(most, *(each.end - each.queued for each in group)))
         keys = max(each.state.length for each in group) + steps
         runner.fill_rope(group[0].prompt, keys)
         if not loaded or graph.lookups:
@@ -294,7 +285,9 @@ class Scheduler:
                 if not each.pending:
                     batch.set_mask(backend, index, each.processor.allowed)
         else:
-            self._load(batch, graph, group)
+            self._place(batch, graph, [(each, each.state.length) for each in group])
+            self._load_sampler(batch, group)
+            self.loaded[batch] = group
         self._clock += 1
         for each in group:
             each.state.sound = False
@@ -304,7 +297,19 @@ class Scheduler:
         self._submit(batch, graph, group, steps).steps = 0 if needs_host else steps
         if batch is runner.single:
             await self._queue_forward(group[0])
-        return None
+
+    async def _program(self, batch: DecodeBatch, graph: StepGraph, group: list[Decoding]) -> Program | None:
+        """None if it does not fit. Then batches are smaller from now on, or the decoding has failed."""
+        runner = self.runner
+        try:
+            runner.upload(*(each.lora for each in group))
+            return await runner.program(graph.outputs)
+        except DeviceError as error:
+            if batch is runner.single or runner.backend.lost:
+                self._fail(group[0], error)
+            else:
+                self.pace.batch = batch.size // 2
+            return None
 
     async def _reserve(self, group: list[Decoding], steps: int) -> int:
         """Rows for so many steps or, near the end of memory, for one. Returns which."""
@@ -318,17 +323,11 @@ class Scheduler:
             return await self._reserve(group, 1)
         return steps
 
-    def _load(self, batch: DecodeBatch, graph: StepGraph, group: list[Decoding]) -> None:
-        backend = self.runner.backend
-        for index, each in enumerate(group):
-            self._unload(each)
-            batch.place(backend, index, each.state, each.state.length, 1)
-        for index in range(len(group), batch.size):
-            batch.vacate(backend, index)
-        for lora, gate in graph.gates:
-            backend.write(gate, np.array([each.lora is lora for each in group]))
-        self._load_sampler(batch, group)
-        self.loaded[batch] = group
+    def _place(self, batch: DecodeBatch, graph: StepGraph, places: list[tuple[Decoding, int]]) -> None:
+        self.loaded.pop(batch, None)
+        for decoding, _ in places:
+            self._unload(decoding)
+        self.runner.place(batch, graph, [(decoding.state, position) for decoding, position in places])
 
     def _load_sampler(self, batch: DecodeBatch, group: Sequence[Decoding]) -> None:
         backend = self.runner.backend
@@ -340,19 +339,54 @@ class Scheduler:
                 generated = [int(token) for token in each.tokens[len(each.prompt.ids) :]]
                 batch.set_counts(backend, index, each.prompt.ids, generated)
 
+    # Speculation. The sampler's noise depends on the position, so a draft's places sample what steps would.
+
+    def _draft(self, decoding: Decoding) -> list[int]:
+        """A guess at the tokens after those that are queued, if one is worth a step now."""
+        runner, lookup = self.runner, decoding.lookup
+        if not (lookup and len(self.decodings) == 1 and self.pace.may_speculate) or decoding.stepwise:
+            return []
+        draft = lookup.draft(decoding.tokens, decoding.guesses, min(DRAFT, decoding.end - decoding.queued))
+        if len(draft) <= DRAFT // 2:
+            return []
+        graph = runner.draft_graph(runner.batch(DRAFT), decoding.lora)
+        return draft if runner.precompile(graph.outputs) else []
+
+    async def _queue_draft(self, decoding: Decoding, draft: list[int]) -> None:
+        runner, sequence, guesses = self.runner, decoding.state, decoding.guesses
+        self.pace.note_draft()
+        # A wrong guess undoes all that is in flight, so plain steps arrive first.
+        if decoding.pending > len(guesses) or len(guesses) >= DRAFTS_AHEAD * DRAFT:
+            return
+        batch = runner.batch(DRAFT)
+        graph = runner.draft_graph(batch, decoding.lora)
+        if not (program := await self._program(batch, graph, [decoding])):
+            return
+        draft = draft[: await self._reserve([decoding], len(draft))]
+        positions = range(sequence.length, sequence.length + len(draft))
+        runner.fill_rope(decoding.prompt, positions.stop)
+        await runner.write_tokens(graph, [(guesses or decoding.tokens)[-1], *draft[:-1]])
+        self._place(batch, graph, [(decoding, position) for position in positions])
+        if not guesses:
+            self._load_sampler(batch, [decoding] * DRAFT)
+        sequence.sound = False
+        await program(1, positions.stop)
+        sequence.length, sequence.sound = positions.stop, True
+        guesses += draft
+        self._submit(batch, graph, [decoding] * len(draft), 1).drafted = True
+
     # Results
 
     def _submit(self, batch: DecodeBatch, graph: StepGraph, group: list[Decoding], steps: int) -> Submit:
         backend = self.runner.backend
-        members = [(each, each.epoch, range(each.queued, each.queued + steps)) for each in group]
-        submit = Submit(
-            batch, batch.read(backend, max([-1, *(each.sampling.alternatives for each in group)])), members
-        )
+        alternatives = max([-1, *(each.sampling.alternatives for each in group)])
+        submit = Submit(batch, batch.read(backend, alternatives))
         if any(each.processor.keeps_logits for each in group):
             submit.logits = backend.read(graph.outputs[1], 0, len(group) * batch.vocabulary)
         # A part of a prefill can fail and still leave a token. A failed step after it leaves none.
         submit.unchecked = any(each.queued == each.first and not each.parent for each in group)
         for each in group:
+            submit.members.append((each, each.epoch, range(each.queued, each.queued + steps)))
             each.pending += steps
         self.in_flight.append(submit)
         return submit
@@ -363,7 +397,7 @@ class Scheduler:
             await runner.wait(runner.backend.check())
         results = await runner.wait(submit.results)
         logits = await runner.wait(submit.logits) if submit.logits else None
-        self._time(submit.steps)
+        before = self.delivered
         for decoding, progress in submit.progress:
             try:
                 if not decoding.done.done():
@@ -387,6 +421,10 @@ class Scheduler:
                 await self._deliver(decoding, found)
             except Exception as error:
                 self._fail(decoding, error)
+        if submit.steps or submit.drafted:
+            self.pace.note_tokens(submit.steps or self.delivered - before)
+        else:
+            self.pace.note_pause()
 
     async def _deliver(self, decoding: Decoding, found: list[Sampled]) -> None:
         processor, tokens = decoding.processor, decoding.tokens
@@ -396,10 +434,12 @@ class Scheduler:
             tokens.append(sampled.token)
             decoding.pending, allowed = decoding.pending - 1, processor.allowed
             self.delivered += 1
+            if decoding.guesses and decoding.guesses.popleft() != sampled.token:
+                self._redirect(decoding)
             await processor.accept(sampled)
             if processor.stopped or len(tokens) + len(processor.forced) >= decoding.end:
                 return self.finish(decoding)
-            if processor.forced or (processor.allowed is not allowed and decoding.pending):
+            if processor.forced or (processor.allowed != allowed and decoding.pending):
                 return self._redirect(decoding)
         return None
 
@@ -418,12 +458,3 @@ class Scheduler:
         if self.runner.backend.lost or self.runner.closed:
             raise error
         self.finish(decoding, error)
-
-    def _time(self, steps: int) -> None:
-        arrivals = self._arrivals
-        if not steps:
-            arrivals.clear()
-            return
-        arrivals.append((perf_counter(), arrivals[-1][1] + steps if arrivals else 0))
-        if len(arrivals) > 2:
-            self.pace.rate = (arrivals[-1][1] - arrivals[0][1]) / max(arrivals[-1][0] - arrivals[0][0], 1e-3)

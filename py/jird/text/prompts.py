@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jird.errors import ContextError, RequestError
+from jird.text.prefix import common_prefix_length
 from jird.text.reply import ReplyStart, ends_in_thinking, thinking_markers
 from jird.text.template.chat import ChatTemplate
 from jird.text.template.messages import REASONING_KEYS, plain, read_messages
@@ -52,7 +53,7 @@ class ChatEncoder:
         except RequestError:
             return []
         # The last token may yet merge with the user's first word.
-        return self._tokenize(a[: _first_difference(a, b)])[:-1]
+        return self._tokenize(a[: common_prefix_length(a, b)])[:-1]
 
     def reply_start(self, messages: Messages) -> ReplyStart:
         """Where the reply begins, for messages that `encode` has accepted."""
@@ -130,7 +131,7 @@ class ChatEncoder:
             later = self._apply_template([*messages, *reply, {"role": "user", "content": "b"}], True)
         except RequestError:
             return None
-        rewritten = text[_first_difference(text, later) :]
+        rewritten = text[common_prefix_length(text, later) :]
         # The token before the rewritten text may yet merge with what follows it.
         return max(tokens - len(self._tokenize(rewritten)) - 1, 0)
 
@@ -154,7 +155,3 @@ def encode_within(encode: Callable[[str], list[int]], text: str, context: int | 
             )
         size *= 4
     return encode(text)
-
-
-def _first_difference(a: str, b: str) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
