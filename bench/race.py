@@ -93,6 +93,12 @@ def race_embedding(race: Race, texts: int) -> None:
         print(json.dumps({f"minilm {engine}": result}), flush=True)
 
 
+def race_editing(race: Race, model: Path) -> None:
+    (race.work / "models").mkdir(exist_ok=True)
+    (shutil.copytree if model.is_dir() else shutil.copy)(model, race.work / "models" / model.name)
+    print(json.dumps({f"{model.name} jird": race.run({"model": model.name}, False, ["edit"])}))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", default=["qwen3-0.6b", "qwen3-1.7b"])
@@ -100,6 +106,9 @@ def main() -> None:
     parser.add_argument("--modes", action="store_true", help="also time Jird's schemas, beams and long chats")
     parser.add_argument(
         "--embed", type=int, nargs="?", const=1024, metavar="TEXTS", help="time embedding instead, on MiniLM"
+    )
+    parser.add_argument(
+        "--edit", type=Path, metavar="MODEL", help="time speculation instead, on a real model"
     )
     offline = parser.add_mutually_exclusive_group()
     offline.add_argument("--pack", metavar="PYTHON", help="only fill .build/, for a machine with this Python")
@@ -117,6 +126,8 @@ def main() -> None:
         race = Race(Path(work), arguments.packed)
         if arguments.embed:
             race_embedding(race, arguments.embed)
+        elif arguments.edit:
+            race_editing(race, arguments.edit)
         else:
             race_generation(race, arguments.shapes, arguments.engines, arguments.modes)
 

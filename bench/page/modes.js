@@ -1,7 +1,7 @@
 // Jird's speed at what is not one plain reply.
 
 import { load } from "/site/jird.js";
-import { freshText, median, seconds } from "./timing.js";
+import { freshText, seconds, steadyMedian } from "./timing.js";
 
 const LONG = 30000;
 const PERSON = {
@@ -26,13 +26,13 @@ export async function measure(name) {
   const figures = { memory_bytes_at_32k: model.info.memoryBytes };
   for (const [mode, send] of Object.entries(modes)) {
     let tokens;
-    const time = await median(async () => {
+    const time = await steadyMedian(async () => {
       const replies = (await Promise.all(send())).flatMap((one) => [
         one,
         ...(mode === "n_8" ? one.others : []),
       ]);
       tokens = replies.flatMap((reply) => reply.tokenIds).length;
-    }, 1);
+    });
     figures[`${mode}_tps`] = tokens / time;
   }
   const long = freshText(LONG);

@@ -2,7 +2,7 @@
 //
 // An engine's script exports `load(model)`, which answers a short prompt and then gives `ask(context, tokens)`.
 
-import { median } from "./timing.js";
+import { steadyMedian } from "./timing.js";
 
 const query = new URLSearchParams(location.search);
 const [step, ...later] = query.get("steps").split(",");
@@ -11,8 +11,8 @@ const DECODED = 64;
 async function rates(ask) {
   const figures = {};
   for (const context of [512, 3900]) {
-    const first = await median(() => ask(context, 1));
-    const whole = await median(() => ask(context, 1 + DECODED));
+    const first = await steadyMedian(() => ask(context, 1));
+    const whole = await steadyMedian(() => ask(context, 1 + DECODED));
     figures[`prefill_${context}_tps`] = context / first;
     figures[`decode_after_${context}_tps`] = DECODED / (whole - first);
   }
@@ -21,7 +21,7 @@ async function rates(ask) {
 
 async function measure() {
   const model = query.get("model");
-  if (step === "modes") return (await import("./modes.js")).measure(model);
+  if (step === "modes" || step === "edit") return (await import(`./${step}.js`)).measure(model);
   const engine = await import(`./${query.get("engine")}.js`);
   if (step === "embed") {
     return (await import("./embed.js")).measure(

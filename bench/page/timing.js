@@ -4,12 +4,18 @@ export async function seconds(work) {
   return (performance.now() - start) / 1000;
 }
 
-/** The median of `rounds` runs, after one that warms up. */
-export async function median(work, rounds = 3) {
+/** The median of `rounds` runs, after one that warms up. Short runs go on for `atLeast` seconds. */
+export async function median(work, rounds = 3, atLeast = 0) {
+  await work();
   const times = [];
-  for (let round = 0; round <= rounds; round++) times.push(await seconds(work));
-  return times.slice(1).sort((a, b) => a - b)[rounds >> 1];
+  for (let spent = 0; times.length < rounds || spent < atLeast; spent += times.at(-1)) {
+    times.push(await seconds(work));
+  }
+  return times.sort((a, b) => a - b)[times.length >> 1];
 }
+
+/** For what a growing cache or the collector would disturb in one run of three. */
+export const steadyMedian = (work) => median(work, 3, 1.5);
 
 const WORDS = [" one", " two", " red", " blue", " fish", " boat", " swims"];
 
