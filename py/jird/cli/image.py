@@ -64,5 +64,5 @@ def _run_builder(inputs: dict[str, bytes], scratch: Path) -> Path:
     if result.returncode:
         raise JirdError(f"Python could not be compiled for the browser: {result.stderr[-1500:]}")
     image = scratch / "image.bin"
-    image.write_bytes(gzip.compress(image.read_bytes(), mtime=0))  # 100 kB smaller than by Node's zlib
+    image.write_bytes(gzip.compress(image.read_bytes(), mtime=0))  # 85 kB smaller than by Node's zlib
     return image
