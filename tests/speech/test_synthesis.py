@@ -17,7 +17,7 @@ import jird
 from jird import host, loader
 from jird.compiler import NumPyBackend
 from jird.graph import Sampling
-from jird.runtime import scheduler
+from jird.runtime import pace
 from speech_files import tiny_kani
 
 FULL = pytest.mark.full
@@ -116,7 +116,7 @@ async def test_speech_survives_the_loss_of_both_devices(expected, greedy, monkey
         raise jird.DeviceError("The GPU was lost.")
 
     # By this clock it makes a token a second, so it has not yet queued the whole sentence at the loss.
-    monkeypatch.setattr(scheduler, "perf_counter", count().__next__)
+    monkeypatch.setattr(pace, "perf_counter", count().__next__)
     with closing(await load(context=200)) as model:
         monkeypatch.setattr(loader, "open_backend", lambda device: asyncio.sleep(0, NumPyBackend()))
         chunks, synthesizer = [], model._runner

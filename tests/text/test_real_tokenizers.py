@@ -3,6 +3,8 @@
 import json
 import random
 import time
+from functools import partial
+from timeit import timeit
 
 import pytest
 from measure_unicode import TABLES, every_character, measure
@@ -70,10 +72,10 @@ def test_long_runs_take_linear_time(real, family, oracle, length):
     tokenizer = real(family)
     for unit in ["a", " ", "7", " \n", "<", "\u0301\u0323"]:
         text = unit * (length // len(unit)) + "x"
-        start = time.process_time()
-        ids = tokenizer.encode(text)
-        assert time.process_time() - start < length * 20e-6, ascii(unit)
-        assert ids == oracle.encode(text, add_special_tokens=False).ids, ascii(unit)
+        # timeit turns the collector off, whose pause depends on what other tests have left in memory.
+        seconds = timeit(partial(tokenizer.encode, text), timer=time.process_time, number=1)
+        assert seconds < length * 20e-6, ascii(unit)
+        assert tokenizer.encode(text) == oracle.encode(text, add_special_tokens=False).ids, ascii(unit)
 
 
 @pytest.mark.full

@@ -111,8 +111,8 @@ class KvCache:
         return sequence
 
     async def reserve(self, sequence: SequenceState, length: int, ahead: int = 0) -> None:
-        """Gives a sequence rows for so many tokens, and for up to `ahead` more if they are at hand."""
-        if (missing := length - len(sequence.rows)) > 0:
+        """Gives a sequence rows for so many tokens and, unless it has some to spare, up to `ahead` more."""
+        if (missing := length - len(sequence.rows)) >= 0:
             await self._make_free(self.rows, missing)
             sequence.rows = np.concatenate([sequence.rows, self.rows.take(missing + ahead)])
 
