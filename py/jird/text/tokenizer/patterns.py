@@ -39,7 +39,8 @@ def read_patterns(spec: Spec) -> Callable[[bool], re.Pattern[str]]:
     """The `pattern` setting of a component, which holds either a String or a Regex."""
     match spec.take("pattern", dict):
         case {"String": str(literal)}:
-            return lambda _: re.compile(re.escape(literal))
+            pattern = re.compile(re.escape(literal))
+            return lambda _: pattern
         case {"Regex": str(source)}:
             return partial(translate, source)
     raise damaged(f"the pattern of the {spec.name} is neither a String nor a Regex")

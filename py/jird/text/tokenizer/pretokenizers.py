@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import chain, pairwise, repeat
+from itertools import chain, pairwise
 
 from jird.text.tokenizer import unicode
 from jird.text.tokenizer.alphabets import to_byte_level
@@ -33,8 +32,9 @@ def read_pre_tokenizer(settings: object) -> PreTokenizer:
 
     def pre_tokenize(text: str, first: bool) -> list[str]:
         words = [text] if text else []
-        for step in map(cache, steps):  # most words of a text are repeats
-            words = list(filter(None, chain.from_iterable(map(step, words, repeat(first)))))
+        for step in steps:
+            parts = {word: step(word, first) for word in set(words)}  # most words of a text are repeats
+            words = list(filter(None, chain.from_iterable(map(parts.__getitem__, words))))
         return words
 
     return pre_tokenize
