@@ -3,12 +3,12 @@
 import numpy as np
 
 from jird.errors import ContextError, RequestError
-from jird.generation.scoring import Scorer, Tokens
+from jird.generation.scoring import Scorer
 from jird.graph import Array
 from jird.results import likeliest_first
 from jird.runtime.decoder import Decoder
 from jird.runtime.lora import Lora
-from jird.runtime.prompt import Prompt
+from jird.runtime.prompt import Prompt, Tokens
 from jird.text.prefix import common_prefix_length
 from jird.text.processor import TextProcessor
 from jird.text.prompts import ChatEncoder, encode_within

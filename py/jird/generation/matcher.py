@@ -50,9 +50,8 @@ class ConstraintMatcher:
             self._spelling.extend(self._spell(self.matcher.forced_bytes()))
         if len(self._spelling) == 1:
             token, mask = self._spelling[0], await self._grammar_mask()
-            if not mask >> token & 1 or mask & self.vocabulary.longer_than(
-                len(self.vocabulary.tokens[token])
-            ):
+            longer = self.vocabulary.longer_than(len(self.vocabulary.tokens[token]))
+            if not mask >> token & 1 or mask & longer:
                 return None
         return self._spelling[0] if self._spelling else None
 

@@ -13,9 +13,8 @@ from jird.runtime.decoding import Decoding
 from jird.runtime.logits_processor import LogitsProcessor
 from jird.runtime.lora import Lora
 from jird.runtime.pace import BATCH_SIZES
-from jird.runtime.prompt import Prompt
+from jird.runtime.prompt import Prompt, Tokens
 
-Tokens = tuple[int, ...]
 Forks = Mapping[Tokens, Decoding]  # by the tokens that each has read after the prompt
 
 

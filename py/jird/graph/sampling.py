@@ -75,9 +75,8 @@ class Sampler(NamedTuple):
 
     def pack_banned(self, allowed: int) -> Array:
         """A bit for each token, from the lowest of a word up."""
-        return ~np.frombuffer(allowed.to_bytes(4 * self.banned.width + 4, "little", signed=True), np.int32)[
-            :-1
-        ]
+        words = allowed.to_bytes(4 * (self.banned.width + 1), "little", signed=True)  # the last is the sign's
+        return ~np.frombuffer(words, np.int32)[:-1]
 
 
 class Sample(Tensor):

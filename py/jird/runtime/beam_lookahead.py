@@ -19,9 +19,7 @@ from jird.runtime.causal import StepGraph
 from jird.runtime.decoder import Decoder
 from jird.runtime.kv_cache import CacheFull, SequenceState
 from jird.runtime.lora import Lora
-from jird.runtime.prompt import Prompt
-
-Tokens = tuple[int, ...]  # after the prompt
+from jird.runtime.prompt import Prompt, Tokens
 
 
 @dataclass

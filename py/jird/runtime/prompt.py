@@ -30,6 +30,7 @@ class Row:
 
 
 Token = int | Row
+Tokens = tuple[int, ...]  # that follow a prompt
 
 
 @dataclass(frozen=True, eq=False)
